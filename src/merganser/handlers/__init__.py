@@ -1,0 +1,1 @@
+"""What users register, and how their functions are described and called."""

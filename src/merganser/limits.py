@@ -1,0 +1,61 @@
+"""Every bound of a server. docs/settings.md says what happens past each one."""
+
+import msgspec
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# msgspec recurses once per level, and far deeper input can overflow a small thread stack.
+DEEPEST_SAFE_NESTING = 512
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """The bounds of one worker. Each is a positive number."""
+
+    # What comes in
+    body_bytes: int = 4 * MIB
+    body_seconds: float = 30
+    depth: int = 128
+    batch_length: int = 100
+    stdio_line_bytes: int = 4 * MIB
+
+    # Work in progress
+    calls: int = 10_000
+    threads: int = 40
+    queued_thread_calls: int = 4_096
+    shutdown_seconds: float = 10
+
+    # Sessions
+    sessions: int = 50_000
+    session_idle_seconds: float = 3_600
+    resumable_streams: int = 256
+    replay_bytes: int = 256 * KIB
+    replay_seconds: float = 300
+
+    # Streams
+    streams: int = 20_000
+    subscriptions: int = 1_000
+    uri_length: int = 16 * KIB
+    ring_bytes: int = 4 * MIB
+    total_ring_bytes: int = 64 * MIB
+    heartbeat_seconds: float = 15
+    send_seconds: float = 60
+    rsgi_stream_bytes: int = 16 * MIB
+
+    # Asks and tasks
+    ask_rounds: int = 32
+    ask_seconds: float = 600
+    state_bytes: int = 1 * MIB
+    tasks: int = 10_000
+    task_seconds: float = 3_600
+
+    # What goes out
+    page_size: int = 100
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            kinds = (int, float) if name.endswith("_seconds") else (int,)
+            if type(value) not in kinds or not value > 0:
+                raise ValueError(f"Limits.{name} must be a positive number, not {value!r}")
+        if self.depth > DEEPEST_SAFE_NESTING:
+            raise ValueError(f"Limits.depth can be at most {DEEPEST_SAFE_NESTING}")

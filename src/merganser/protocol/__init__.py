@@ -1,0 +1,1 @@
+"""The rules of the protocol, as plain functions and tables. No asyncio here."""

@@ -1,0 +1,1 @@
+"""What happens while a server runs: calls, asks, sessions, streams and tasks."""

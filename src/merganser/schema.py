@@ -1,0 +1,377 @@
+"""The protocol's wire types, as msgspec Structs.
+
+Class and attribute names are those of mcp-utils-msgspec, so that its programs run unchanged.
+On the wire every field has the specification's name.
+"""
+
+import enum
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from merganser.errors import http_status
+
+PROTOCOL_VERSION = "2026-07-28"
+PROTOCOL_VERSION_META_KEY = "io.modelcontextprotocol/protocolVersion"
+CLIENT_INFO_META_KEY = "io.modelcontextprotocol/clientInfo"
+CLIENT_CAPABILITIES_META_KEY = "io.modelcontextprotocol/clientCapabilities"
+SERVER_INFO_META_KEY = "io.modelcontextprotocol/serverInfo"
+
+CacheScope: TypeAlias = Literal["public", "private"]
+RequestId: TypeAlias = str | int
+LogLevel: TypeAlias = Literal[
+    "debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"
+]
+
+_Text: TypeAlias = str | UnsetType
+_Flag: TypeAlias = bool | UnsetType
+_Object: TypeAlias = dict[str, Any] | UnsetType
+
+_WIRE_NAMES = {
+    "has_more": "hasMore",
+    "is_error": "isError",
+    "last_modified": "lastModified",
+    "mime_type": "mimeType",
+    "stop_reason": "stopReason",
+    "structured_content": "structuredContent",
+    "website_url": "websiteUrl",
+}
+
+
+class _Wire(Struct, rename=_WIRE_NAMES):
+    pass
+
+
+class Role(enum.StrEnum):
+    USER = "user"
+    ASSISTANT = "assistant"
+
+
+class Icon(_Wire):
+    src: str
+    mime_type: _Text = UNSET
+    sizes: list[str] | UnsetType = UNSET
+    theme: Literal["light", "dark"] | UnsetType = UNSET
+
+
+class Annotations(_Wire):
+    """Who a piece of content is for, and how much it matters."""
+
+    audience: list[Role] | UnsetType = UNSET
+    priority: Annotated[float, Meta(ge=0, le=1)] | UnsetType = UNSET
+    last_modified: _Text = UNSET
+
+
+_Icons: TypeAlias = list[Icon] | UnsetType
+_Annotations: TypeAlias = Annotations | UnsetType
+
+
+# Content
+
+
+class ResourceContents(_Wire):
+    """What a resource holds: `text`, or base64 in `blob`."""
+
+    uri: str
+    text: _Text = UNSET
+    blob: _Text = UNSET
+    mime_type: _Text = UNSET
+    _meta: _Object = UNSET
+
+    def __post_init__(self) -> None:
+        if [self.text, self.blob].count(UNSET) != 1:
+            raise ValueError("Give resource contents either text or blob")
+
+
+TextResourceContents = BlobResourceContents = ResourceContents
+
+
+class _Block(_Wire, tag_field="type"):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TextContent(_Block, tag="text"):
+    text: str
+    annotations: _Annotations = UNSET
+    _meta: _Object = UNSET
+
+
+class _Media(_Block):
+    data: str
+    mime_type: str
+    annotations: _Annotations = UNSET
+    _meta: _Object = UNSET
+
+
+class ImageContent(_Media, tag="image"):
+    """An image in base64. `merganser.Image` makes one from bytes or a file."""
+
+
+class AudioContent(_Media, tag="audio"):
+    """A sound in base64. `merganser.Audio` makes one from bytes or a file."""
+
+
+class ResourceInfo(_Wire):
+    uri: str
+    name: str
+    title: _Text = UNSET
+    description: _Text = UNSET
+    mime_type: _Text = UNSET
+    size: int | UnsetType = UNSET
+    icons: _Icons = UNSET
+    annotations: _Annotations = UNSET
+    _meta: _Object = UNSET
+
+
+class ResourceLink(ResourceInfo, _Block, tag_field="type", tag="resource_link"):
+    pass
+
+
+class EmbeddedResource(_Block, tag="resource"):
+    resource: ResourceContents
+    annotations: _Annotations = UNSET
+    _meta: _Object = UNSET
+
+
+ContentBlock: TypeAlias = (
+    TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
+)
+
+
+class Message(_Wire):
+    role: Role
+    content: ContentBlock
+
+
+PromptMessage = Message
+
+
+# What a server offers
+
+
+class Implementation(_Wire):
+    name: str
+    version: str
+    title: _Text = UNSET
+    description: _Text = UNSET
+    website_url: _Text = UNSET
+    icons: _Icons = UNSET
+
+
+ServerInfo = Implementation
+
+
+class ClientCapabilities(_Wire):
+    experimental: _Object = UNSET
+    roots: _Object = UNSET
+    sampling: _Object = UNSET
+    elicitation: _Object = UNSET
+    extensions: _Object = UNSET
+
+
+class ServerCapabilities(_Wire):
+    experimental: _Object = UNSET
+    logging: _Object = UNSET
+    completions: _Object = UNSET
+    prompts: _Object = UNSET
+    resources: _Object = UNSET
+    tools: _Object = UNSET
+    extensions: _Object = UNSET
+
+
+class ToolAnnotations(_Wire):
+    title: _Text = UNSET
+    readOnlyHint: _Flag = UNSET
+    destructiveHint: _Flag = UNSET
+    idempotentHint: _Flag = UNSET
+    openWorldHint: _Flag = UNSET
+
+
+class ToolInfo(_Wire):
+    name: str
+    inputSchema: dict[str, Any]
+    title: _Text = UNSET
+    description: _Text = UNSET
+    outputSchema: _Object = UNSET
+    annotations: ToolAnnotations | UnsetType = UNSET
+    icons: _Icons = UNSET
+    _meta: _Object = UNSET
+
+
+class ResourceTemplateInfo(_Wire):
+    uriTemplate: str
+    name: str
+    title: _Text = UNSET
+    description: _Text = UNSET
+    mimeType: _Text = UNSET
+    icons: _Icons = UNSET
+    annotations: _Annotations = UNSET
+    _meta: _Object = UNSET
+
+
+class PromptArgument(_Wire):
+    name: str
+    title: _Text = UNSET
+    description: _Text = UNSET
+    required: _Flag = UNSET
+
+
+class PromptInfo(_Wire):
+    name: str
+    title: _Text = UNSET
+    description: _Text = UNSET
+    arguments: list[PromptArgument] | UnsetType = UNSET
+    icons: _Icons = UNSET
+    _meta: _Object = UNSET
+
+
+Tool = ToolInfo
+Resource = ResourceInfo
+ResourceTemplate = ResourceTemplateInfo
+
+
+# Results
+
+
+class _Result(_Wire, kw_only=True):
+    resultType: Literal["complete"] = "complete"
+    _meta: _Object = UNSET
+
+
+class _CacheableResult(_Result, kw_only=True):
+    ttlMs: int = 0
+    cacheScope: CacheScope = "private"
+
+
+class _Page(_CacheableResult, kw_only=True):
+    nextCursor: _Text = UNSET
+
+
+class DiscoverResult(_CacheableResult):
+    supportedVersions: list[str]
+    capabilities: ServerCapabilities
+    instructions: _Text = UNSET
+
+
+class ListToolsResult(_Page):
+    tools: list[ToolInfo]
+
+
+class ListPromptsResult(_Page):
+    prompts: list[PromptInfo]
+
+
+class ListResourcesResult(_Page):
+    resources: list[ResourceInfo]
+
+
+class ListResourceTemplatesResult(_Page):
+    resourceTemplates: list[ResourceTemplateInfo]
+
+
+ListResourceTemplateResult = ListResourceTemplatesResult
+
+
+class CallToolResult(_Result):
+    content: list[ContentBlock]
+    structured_content: Any = UNSET
+    is_error: _Flag = UNSET
+
+
+class GetPromptResult(_Result):
+    messages: list[Message]
+    description: _Text = UNSET
+
+
+class ReadResourceResult(_CacheableResult):
+    contents: list[ResourceContents]
+
+
+class CompletionValues(_Wire):
+    values: list[str]
+    total: int | UnsetType = UNSET
+    has_more: _Flag = UNSET
+
+
+class CompleteResult(_Result):
+    completion: CompletionValues
+
+
+class InputRequiredResult(_Wire):
+    """Asks the client for input; the handler then runs again with the answers."""
+
+    resultType: Literal["input_required"] = "input_required"
+    inputRequests: _Object = UNSET
+    requestState: _Text = UNSET
+    _meta: _Object = UNSET
+
+    def __post_init__(self) -> None:
+        if self.inputRequests is self.requestState is UNSET:
+            raise ValueError("Give an InputRequiredResult inputRequests, requestState or both")
+
+
+# What a client answers to an ask
+
+
+class Root(_Wire):
+    uri: str
+    name: str | None = None
+
+
+class ToolUseContent(_Block, tag="tool_use"):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+_Sampled: TypeAlias = TextContent | ImageContent | AudioContent | ToolUseContent
+
+
+class CreateMessageResult(_Wire):
+    role: Role
+    content: _Sampled | list[_Sampled]
+    model: str
+    stop_reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        """All the text in the message."""
+        blocks = self.content if isinstance(self.content, list) else [self.content]
+        return "".join(block.text for block in blocks if isinstance(block, TextContent))
+
+
+# JSON-RPC
+
+
+class MCPRequest(_Wire):
+    method: str
+    params: dict[str, Any]
+    id: RequestId
+    jsonrpc: Literal["2.0"] = "2.0"
+
+
+class ErrorResponse(_Wire):
+    code: int
+    message: str
+    data: Any = UNSET
+
+
+class MCPResultResponse(_Wire):
+    id: RequestId
+    result: Any
+    jsonrpc: Literal["2.0"] = "2.0"
+
+
+class MCPErrorResponse(_Wire):
+    error: ErrorResponse
+    id: RequestId | UnsetType = UNSET
+    jsonrpc: Literal["2.0"] = "2.0"
+
+    @property
+    def http_status_code(self) -> int:
+        return http_status(self.error.code, self.error.data)
+
+
+MCPResponse: TypeAlias = MCPResultResponse | MCPErrorResponse

@@ -1,0 +1,1 @@
+"""The ways in: HTTP (ASGI and RSGI), stdio and direct calls."""
