@@ -1,0 +1,79 @@
+"""Values that msgspec does not encode by itself."""
+
+import os
+import re
+import sys
+from collections import UserString
+from collections.abc import Mapping, Sequence, Set, ValuesView
+from typing import Any
+
+import msgspec
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Matched by module, so that none of them has to be imported.
+_MODULES_OF_TEXT_TYPES = frozenset({"fractions", "ipaddress", "zoneinfo"})
+
+
+def encode_unknown(value: Any) -> Any:
+    """The `enc_hook` for every result."""
+    cls = type(value)
+    if hasattr(cls, "__pydantic_serializer__") and hasattr(cls, "model_dump"):
+        # pydantic's warnings quote the value, and the output check reports the same faults.
+        return value.model_dump(mode="json", by_alias=True, warnings=False)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    package = cls.__module__.partition(".")[0]
+    if package in _MODULES_OF_TEXT_TYPES or isinstance(value, UserString):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence | Set | ValuesView):
+        return list(value)
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    if package == "numpy" and hasattr(value, "tolist"):
+        return value.tolist()
+    if package == "pydantic_core" and cls.__name__.endswith("Url"):
+        return str(value)
+    if hasattr(cls, "__get_pydantic_core_schema__") and "pydantic" in sys.modules:
+        return _dump_with_pydantic(value)
+    raise TypeError(f"A value of type {cls.__qualname__} cannot be encoded as JSON")
+
+
+_adapters: dict[type, Any] = {}
+_MAX_ADAPTERS = 256
+
+
+def _dump_with_pydantic(value: Any) -> Any:
+    cls = type(value)
+    adapter = _adapters.get(cls)
+    if adapter is None:
+        if len(_adapters) >= _MAX_ADAPTERS:
+            _adapters.clear()
+        adapter = _adapters[cls] = sys.modules["pydantic"].TypeAdapter(cls)
+    return adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
+
+
+def without_surrogates(value: Any) -> Any:
+    """An equivalent of `value` that can be encoded: each lone surrogate becomes U+FFFD."""
+    return _replace_surrogates(
+        msgspec.to_builtins(value, builtin_types=(msgspec.Raw,), enc_hook=encode_unknown)
+    )
+
+
+def _replace_surrogates(value: Any) -> Any:
+    if isinstance(value, str):
+        return _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {_replace_surrogates(k): _replace_surrogates(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replace_surrogates(item) for item in value]
+    return value
