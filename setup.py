@@ -6,6 +6,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 C_SOURCES = {
+    "call": [],
     "codec": ["csrc/scan.c"],
     "request": [],
     "ring": ["csrc/ring.c"],

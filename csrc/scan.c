@@ -1,0 +1,123 @@
+#include "scan.h"
+
+#include <string.h>
+
+/* SSE2 is part of x86-64, so it needs no run-time check. SCAN_PORTABLE turns it off for tests. */
+#if (defined(__SSE2__) || defined(_M_X64)) && !defined(SCAN_PORTABLE)
+#define SCAN_SSE2
+#include <emmintrin.h>
+#define BLOCK 16
+#define LOAD(at) _mm_loadu_si128((const __m128i *)(at))
+#define EQUALS(block, byte) _mm_cmpeq_epi8((block), _mm_set1_epi8((char)(byte)))
+#endif
+
+static size_t count_either(const char *text, size_t size, char first, char second) {
+    size_t count = 0, at = 0;
+#ifdef SCAN_SSE2
+    while (size - at >= BLOCK) {
+        /* Each lane counts in one byte, so add the lanes up before they can overflow. */
+        __m128i lanes = _mm_setzero_si128();
+        for (int round = 0; round < 255 && size - at >= BLOCK; round++, at += BLOCK) {
+            __m128i block = LOAD(text + at);
+            lanes = _mm_sub_epi8(lanes, _mm_or_si128(EQUALS(block, first), EQUALS(block, second)));
+        }
+        __m128i sums = _mm_sad_epu8(lanes, _mm_setzero_si128());
+        count += (size_t)_mm_cvtsi128_si32(sums) + (size_t)_mm_extract_epi16(sums, 4);
+    }
+#endif
+    for (; at < size; at++) count += (text[at] == first) | (text[at] == second);
+    return count;
+}
+
+bool scan_exceeds_depth(const char *json, size_t size, size_t limit) {
+    /* Most requests have fewer brackets than the limit, wherever they stand. */
+    if (count_either(json, size, '[', '{') <= limit) return false;
+
+    size_t depth = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < size; at++) {
+        char byte = json[at];
+        if (in_string) {
+            if (byte == '\\') at++;
+            else if (byte == '"') in_string = false;
+        } else if (byte == '"') {
+            in_string = true;
+        } else if (byte == '[' || byte == '{') {
+            if (++depth > limit) return true;
+        } else if ((byte == ']' || byte == '}') && depth > 0) {
+            depth--;
+        }
+    }
+    return false;
+}
+
+size_t scan_escaped_size(const char *json, size_t size) {
+    return size + count_either(json, size, '"', '\\');
+}
+
+static char *escape_bytes(const char *json, size_t size, char *out) {
+    for (size_t at = 0; at < size; at++) {
+        unsigned char byte = (unsigned char)json[at];
+        /* No branch: in JSON a quote comes every few bytes, and unpredictably. */
+        *out = '\\';
+        out += (byte == '"') | (byte == '\\');
+        /* Valid JSON has control characters only as white space between tokens. */
+        *out++ = (char)(byte < ' ' ? ' ' : byte);
+    }
+    return out;
+}
+
+void scan_escape(const char *json, size_t size, char *out) {
+    size_t at = 0;
+#ifdef SCAN_SSE2
+    for (; size - at >= BLOCK; at += BLOCK) {
+        __m128i block = LOAD(json + at);
+        if (_mm_movemask_epi8(_mm_or_si128(EQUALS(block, '"'), EQUALS(block, '\\')))) {
+            out = escape_bytes(json + at, BLOCK, out);
+        } else {
+            _mm_storeu_si128((__m128i *)out, _mm_max_epu8(block, _mm_set1_epi8(' ')));
+            out += BLOCK;
+        }
+    }
+#endif
+    escape_bytes(json + at, size - at, out);
+}
+
+bool scan_may_break_line(const char *json, size_t size) {
+    return count_either(json, size, '\n', '\r') || count_either(json, size, '\xE2', '\xC2');
+}
+
+static const struct {
+    const char *raw, *safe;
+    size_t raw_size, safe_size;
+} LINE_BREAKS[] = {
+    {"\n", " ", 1, 1},
+    {"\r", " ", 1, 1},
+    {"\xC2\x85", "\\u0085", 2, 6},
+    {"\xE2\x80\xA8", "\\u2028", 3, 6},
+    {"\xE2\x80\xA9", "\\u2029", 3, 6},
+};
+
+size_t scan_one_line(const char *json, size_t size, char *out) {
+    size_t written = 0;
+    for (size_t at = 0; at < size;) {
+        const char *piece = json + at;
+        size_t taken = 1, given = 1;
+        if (*piece == '\n' || *piece == '\r' || *piece == '\xC2' || *piece == '\xE2') {
+            for (size_t kind = 0; kind < sizeof LINE_BREAKS / sizeof *LINE_BREAKS; kind++) {
+                size_t raw_size = LINE_BREAKS[kind].raw_size;
+                if (raw_size <= size - at && !memcmp(piece, LINE_BREAKS[kind].raw, raw_size)) {
+                    piece = LINE_BREAKS[kind].safe;
+                    taken = raw_size;
+                    given = LINE_BREAKS[kind].safe_size;
+                    break;
+                }
+            }
+        }
+        if (out && given == 1) out[written] = *piece;
+        else if (out) memcpy(out + written, piece, given);
+        at += taken;
+        written += given;
+    }
+    return written;
+}

@@ -1,0 +1,16 @@
+cimport cython
+
+
+@cython.final
+cdef class Request:
+    cdef readonly str method
+    cdef readonly object pairs
+    cdef readonly str host, origin, accept, authorization
+    cdef readonly str version, mcp_method, mcp_name, session_id, last_event_id
+    cdef readonly Py_ssize_t content_length
+    cdef readonly bint over_http
+    cdef public bint can_open_session, can_listen
+    cdef public object auth, session, view, extensions, client
+    cdef object header_map
+
+    cdef int note(self, const char* name, Py_ssize_t size, value) except -1

@@ -1,0 +1,91 @@
+"""What is known of a request besides its body: its headers, read in one pass, and its caller."""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.string cimport memcmp, strlen
+
+from merganser.protocol.headers import Headers
+
+
+cdef extern from "Python.h":
+    int PyOS_strnicmp(const char*, const char*, Py_ssize_t)
+
+
+cdef inline bint is_named(const char* name, Py_ssize_t size, const char* wanted) noexcept:
+    if <size_t>size != strlen(wanted):
+        return False
+    return memcmp(name, wanted, size) == 0 or PyOS_strnicmp(name, wanted, size) == 0
+
+
+cdef str joined(str earlier, value):
+    """Repeated headers join, as in HTTP, so that a second one can never slip past a check."""
+    cdef str text = (<bytes>value).decode("latin-1") if type(value) is bytes else str(value)
+    if text and (text[0] in " \t" or text[-1] in " \t"):
+        text = text.strip(" \t")
+    return text if earlier is None else f"{earlier}, {text}"
+
+
+cdef Py_ssize_t parse_length(bytes digits) noexcept:
+    cdef Py_ssize_t length = 0
+    cdef unsigned char digit
+    for digit in digits:
+        if not c"0" <= digit <= c"9":
+            return -1
+        # Stop growing far above any body limit, well short of overflow.
+        length = min(length * 10 + digit - c"0", <Py_ssize_t>1 << 58)
+    return length
+
+
+@cython.final
+cdef class Request:
+    """`pairs` holds the headers as (name, value), in bytes or text; it is None without HTTP."""
+
+    def __cinit__(self, pairs=None, str method="POST"):
+        cdef Py_ssize_t size = 0
+        cdef const char* text
+        self.method = method
+        self.content_length = -1
+        self.can_open_session = self.can_listen = True
+        if pairs is None:
+            return
+        self.over_http = True
+        self.pairs = pairs
+        for name, value in pairs:
+            if type(name) is bytes:
+                self.note(<bytes>name, len(<bytes>name), value)
+            else:
+                text = PyUnicode_AsUTF8AndSize(name, &size)
+                self.note(text, size, value)
+
+    cdef int note(self, const char* name, Py_ssize_t size, value) except -1:
+        if is_named(name, size, "mcp-protocol-version"):
+            self.version = joined(self.version, value)
+        elif is_named(name, size, "mcp-method"):
+            self.mcp_method = joined(self.mcp_method, value)
+        elif is_named(name, size, "mcp-name"):
+            self.mcp_name = joined(self.mcp_name, value)
+        elif is_named(name, size, "host"):
+            self.host = joined(self.host, value)
+        elif is_named(name, size, "accept"):
+            self.accept = joined(self.accept, value)
+        elif is_named(name, size, "content-length"):
+            self.content_length = parse_length(value) if type(value) is bytes else -1
+        elif is_named(name, size, "mcp-session-id"):
+            self.session_id = joined(self.session_id, value) or None
+        elif is_named(name, size, "authorization"):
+            self.authorization = joined(self.authorization, value)
+        elif is_named(name, size, "origin"):
+            self.origin = joined(self.origin, value)
+        elif is_named(name, size, "last-event-id"):
+            self.last_event_id = joined(self.last_event_id, value) or None
+        return 0
+
+    @property
+    def headers(self):
+        """All the headers, by name in any case."""
+        if self.header_map is None:
+            self.header_map = Headers(self.pairs or ())
+        return self.header_map
+
+    def get_header(self, name, default=None):
+        return self.headers.get(name, default)

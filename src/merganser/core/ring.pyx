@@ -1,0 +1,196 @@
+"""csrc/ring.c for Python, and the joining of pending events into one write."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef extern from "ring.h":
+    ctypedef struct ring_cursor:
+        uint64_t offset
+        uint64_t events
+
+    ctypedef struct ring_event:
+        uint64_t stamp
+        uint32_t head_size
+        uint32_t tail_size
+
+    ctypedef struct ring:
+        size_t capacity
+        size_t limit
+        ring_cursor end
+
+    ctypedef enum ring_status:
+        RING_OK
+        RING_TOO_LARGE
+        RING_NO_MEMORY
+
+    ring_status ring_append(ring*, uint64_t, const char*, size_t, const char*, size_t)
+    void ring_clear(ring*)
+    bint ring_is_behind(const ring*, const ring_cursor*)
+    bint ring_peek(const ring*, const ring_cursor*, ring_event*)
+    void ring_copy_head(const ring*, const ring_cursor*, const ring_event*, char*)
+    void ring_take_tail(const ring*, ring_cursor*, const ring_event*, char*)
+
+
+cdef enum:
+    MAX_DIGITS = 20
+
+
+@cython.final
+cdef class Ring:
+    cdef ring events
+
+    def __cinit__(self, size_t limit):
+        self.events.limit = limit
+
+    def __dealloc__(self):
+        ring_clear(&self.events)
+
+    @property
+    def capacity(self):
+        return self.events.capacity
+
+    def append(self, uint64_t stamp, bytes head not None, bytes tail not None):
+        """Add an event. Stamps order the events of different rings."""
+        cdef ring_status status = ring_append(&self.events, stamp, head, len(head), tail, len(tail))
+        if status == RING_TOO_LARGE:
+            raise ValueError(f"The event is larger than the ring ({self.events.limit} bytes)")
+        if status == RING_NO_MEMORY:
+            raise MemoryError
+
+    def clear(self):
+        ring_clear(&self.events)
+
+
+@cython.final
+cdef class Cursor:
+    """A reader's place in a ring. It starts at the end."""
+
+    cdef Ring source
+    cdef ring_cursor place
+    cdef ring_event upcoming
+    cdef bint has_upcoming
+
+    def __cinit__(self, Ring source not None):
+        self.source = source
+        self.place = source.events.end
+
+    @property
+    def behind(self):
+        """Whether the ring dropped an event that this cursor had not read."""
+        return ring_is_behind(&self.source.events, &self.place)
+
+    @property
+    def unread(self):
+        return self.source.events.end.events - self.place.events
+
+    def skip(self):
+        self.place = self.source.events.end
+
+    cdef inline void peek(self, uint64_t last_stamp) noexcept:
+        self.has_upcoming = (
+            ring_peek(&self.source.events, &self.place, &self.upcoming)
+            and self.upcoming.stamp <= last_stamp
+        )
+
+
+cdef inline char* put(char* out, bytes piece) noexcept:
+    memcpy(out, <const char*>piece, len(piece))
+    return out + len(piece)
+
+
+cdef char* put_number(char* out, uint64_t number) noexcept:
+    cdef char digits[MAX_DIGITS]
+    cdef int start = MAX_DIGITS
+    while number or start == MAX_DIGITS:
+        start -= 1
+        digits[start] = <char>(c"0" + number % 10)
+        number //= 10
+    memcpy(out, digits + start, MAX_DIGITS - start)
+    return out + MAX_DIGITS - start
+
+
+cdef Cursor earliest(list cursors):
+    cdef Cursor cursor, found = None
+    for cursor in cursors:
+        if cursor.has_upcoming and (found is None or cursor.upcoming.stamp < found.upcoming.stamp):
+            found = cursor
+    return found
+
+
+@cython.final
+cdef class Framing:
+    """How one reader's events are written.
+
+    Each is `[label number] prefix head slot tail suffix`; the number is there only with a label.
+    The slot is JSON members, and gets a comma unless the head has just opened an object.
+    """
+
+    cdef readonly bytes prefix, suffix, slot, label
+    cdef public uint64_t number
+
+    def __cinit__(
+        self,
+        bytes prefix not None,
+        bytes suffix not None,
+        bytes slot not None = b"",
+        bytes label not None = b"",
+    ):
+        self.prefix = prefix
+        self.suffix = suffix
+        self.slot = slot
+        self.label = label
+
+    def drain(self, list cursors not None, uint64_t last_stamp, size_t max_bytes):
+        """Join unread events up to a stamp, in order: as many as fit, but at least one."""
+        cdef size_t overhead = (
+            len(self.label) + MAX_DIGITS + len(self.prefix) + 1 + len(self.slot) + len(self.suffix)
+        )
+        cdef size_t room = 0
+        cdef Cursor cursor
+        for item in cursors:
+            if type(item) is not Cursor:
+                raise TypeError("Expected a list of cursors")
+            cursor = <Cursor>item
+            cursor.peek(last_stamp)
+            room += cursor.source.events.end.offset - cursor.place.offset
+            room += (cursor.source.events.end.events - cursor.place.events) * overhead
+
+        cursor = earliest(cursors)
+        if cursor is None:
+            return b""
+        room = max(min(room, max_bytes), event_size(cursor) + overhead)
+        cdef char* start = <char*>PyMem_Malloc(room)
+        if start is NULL:
+            raise MemoryError
+        cdef char* out = start
+        try:
+            while cursor is not None and (out - start) + event_size(cursor) + overhead <= room:
+                out = self.write(cursor, out)
+                cursor.peek(last_stamp)
+                cursor = earliest(cursors)
+            return PyBytes_FromStringAndSize(start, out - start)
+        finally:
+            PyMem_Free(start)
+
+    cdef char* write(self, Cursor cursor, char* out) noexcept:
+        self.number += 1
+        if len(self.label):
+            out = put_number(put(out, self.label), self.number)
+        out = put(out, self.prefix)
+        ring_copy_head(&cursor.source.events, &cursor.place, &cursor.upcoming, out)
+        out += cursor.upcoming.head_size
+        if len(self.slot):
+            if cursor.upcoming.head_size and out[-1] != c"{":
+                out[0] = c","
+                out += 1
+            out = put(out, self.slot)
+        ring_take_tail(&cursor.source.events, &cursor.place, &cursor.upcoming, out)
+        return put(out + cursor.upcoming.tail_size, self.suffix)
+
+
+cdef inline size_t event_size(Cursor cursor) noexcept:
+    return <size_t>cursor.upcoming.head_size + cursor.upcoming.tail_size

@@ -1,0 +1,12 @@
+cdef class CompiledTool:
+    cdef public object function, decode, recover, mirrors
+    cdef public frozenset scopes
+    cdef public bint plain, is_async, threaded
+    cdef public object exact, check, explain
+    cdef public bint has_schema, wraps
+    cdef public tuple content_types
+
+    cpdef dict read_arguments(self, raw)
+    cpdef bytes render(self, value, revision, bytes tail)
+    cpdef bytes checked_json(self, value)
+    cdef bint is_content(self, value) except -1
