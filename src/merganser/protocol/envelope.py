@@ -1,0 +1,127 @@
+"""The JSON-RPC envelope: the fields that routing needs, and what to say when they are wrong."""
+
+import codecs
+import re
+from typing import Any, TypeVar, get_args
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, field
+
+from merganser import errors, schema
+from merganser.errors import MCPError
+
+T = TypeVar("T")
+
+LOG_LEVELS: tuple[str, ...] = get_args(schema.LogLevel)
+
+_NOTHING = Raw()
+_NO_ARGUMENTS = Raw(b"{}")
+_SURROGATE_ESCAPES = re.compile(
+    rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<lone>\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
+)
+_LONGEST_QUOTE = 200
+
+
+class Meta(Struct, gc=False, frozen=True):
+    version: str | None = field(default=None, name=schema.PROTOCOL_VERSION_META_KEY)
+    capabilities: Raw = field(default=_NOTHING, name=schema.CLIENT_CAPABILITIES_META_KEY)
+    log_level: str | None = field(default=None, name="io.modelcontextprotocol/logLevel")
+    progress_token: str | int | float | None = field(default=None, name="progressToken")
+
+
+class Params(Struct, gc=False, frozen=True):
+    """Typed loosely, since a capability's own method may give these names other meanings."""
+
+    meta: Meta | None = field(default=None, name="_meta")
+    name: Any = None
+    arguments: Raw = _NO_ARGUMENTS
+    uri: Any = None
+    cursor: Any = None
+    taskId: Any = None
+    requestState: Any = None
+    inputResponses: Raw = _NOTHING
+
+
+class Envelope(Struct, gc=False):
+    jsonrpc: Any = None
+    id: Any = UNSET
+    method: Any = None
+    params: Params | None = None
+    result: Raw = _NOTHING
+    error: Raw = _NOTHING
+
+
+decode = msgspec.json.Decoder(Envelope).decode
+
+
+def quoted(text: object) -> str:
+    """A client's text, short and on one line, for an error message or a log."""
+    shown = repr(text)
+    return shown if len(shown) <= _LONGEST_QUOTE else shown[:_LONGEST_QUOTE] + "..."
+
+
+def repair(body: bytes) -> bytes:
+    """Drop a BOM, and mend the half characters that JavaScript leaves when it cuts a string."""
+    mended = _SURROGATE_ESCAPES.sub(lambda found: rb"\ufffd" if found["lone"] else found[0], body)
+    return mended.lstrip(codecs.BOM_UTF8) if mended.startswith(codecs.BOM_UTF8) else mended
+
+
+def split_batch(body: bytes) -> list[bytes] | None:
+    try:
+        return [bytes(message) for message in msgspec.json.decode(body, type=list[Raw])]
+    except msgspec.DecodeError:
+        return None
+
+
+def parse(json: bytes | Raw) -> Any:
+    """Decode what the router left raw."""
+    try:
+        return msgspec.json.decode(json)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise parse_error(error) from None
+
+
+def parse_error(cause: Exception) -> MCPError:
+    return MCPError(errors.PARSE_ERROR, f"The message is not JSON in UTF-8: {cause}")
+
+
+def diagnose(body: bytes) -> tuple[str | int | None, MCPError]:
+    """The id, if readable, and the error of a message that the envelope's decoder refused.
+
+    That decoder stops at the first wrong type, which may come before a syntax error.
+    """
+    message = parse(body)
+    if not isinstance(message, dict):
+        return None, MCPError(errors.INVALID_REQUEST, "The message must be a JSON object")
+    request_id = message.get("id") if type(message.get("id")) in (str, int) else None
+    if not isinstance(message.get("params"), dict):
+        return request_id, MCPError(errors.INVALID_REQUEST, '"params" must be an object')
+    cause = "a field has the wrong type"
+    try:
+        msgspec.json.decode(msgspec.json.encode(message["params"].get("_meta")), type=Meta)
+    except msgspec.ValidationError as error:
+        cause = str(error)
+    return request_id, MCPError(errors.INVALID_PARAMS, f"Bad _meta: {cause}", errors.BAD_METADATA)
+
+
+def whole_number_id(request_id: object) -> int:
+    # Some languages write every number as a float.
+    if isinstance(request_id, float) and request_id.is_integer():
+        return int(request_id)
+    raise MCPError(errors.INVALID_REQUEST, 'The "id" must be a string or an integer')
+
+
+def bad_metadata(key: str, expected: str) -> MCPError:
+    message = f'params._meta["io.modelcontextprotocol/{key}"] must be {expected}'
+    return MCPError(errors.INVALID_PARAMS, message, errors.BAD_METADATA)
+
+
+def notification(method: str, params: object = None) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "method": method, "params": {} if params is None else params}
+
+
+def read_params(params: dict[str, Any], shape: type[T]) -> T:
+    try:
+        return msgspec.convert(params, shape)
+    except msgspec.ValidationError as error:
+        raise MCPError(errors.INVALID_PARAMS, f"Invalid params: {error}") from None

@@ -1,0 +1,99 @@
+"""What differs between protocol revisions. No other code compares version strings."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from merganser import errors
+from merganser.errors import MCPError, RefusalError
+from merganser.protocol.envelope import bad_metadata, quoted
+from merganser.protocol.mirrors import mismatch
+
+if TYPE_CHECKING:
+    from merganser.core.request import Request
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Revision:
+    version: str
+    content_types: frozenset[str]
+    stateless: bool = False
+    batches: bool = False
+    structured_content: bool = False
+    any_structured_value: bool = False
+    elicitation_modes: tuple[str, ...] = ()
+    elicitation_ids: bool = False
+    primes_streams: bool = False
+    resource_not_found: int = -32002
+
+
+_BASIC = frozenset({"text", "image", "resource"})
+_ALL = _BASIC | {"audio", "resource_link"}
+
+_TABLE = (
+    Revision(
+        "2026-07-28",
+        _ALL,
+        stateless=True,
+        structured_content=True,
+        any_structured_value=True,
+        elicitation_modes=("form", "url"),
+        resource_not_found=errors.INVALID_PARAMS,
+    ),
+    Revision(
+        "2025-11-25",
+        _ALL,
+        structured_content=True,
+        elicitation_modes=("form", "url"),
+        elicitation_ids=True,
+        primes_streams=True,
+    ),
+    Revision("2025-06-18", _ALL, structured_content=True, elicitation_modes=("form",)),
+    Revision("2025-03-26", _BASIC | {"audio"}, batches=True),
+    Revision("2024-11-05", _BASIC),
+)
+
+REVISIONS = {revision.version: revision for revision in _TABLE}
+STATELESS_VERSIONS = frozenset(revision.version for revision in _TABLE if revision.stateless)
+NEWEST = _TABLE[0]
+NEWEST_WITH_SESSIONS = next(revision for revision in _TABLE if not revision.stateless)
+
+
+def supported(request: "Request") -> list[str]:
+    return [row.version for row in _TABLE if row.stateless or request.can_open_session]
+
+
+def negotiate(wanted: object) -> Revision:
+    """The revision of a session whose client asked for `wanted`."""
+    revision = REVISIONS.get(wanted) if isinstance(wanted, str) else None
+    return NEWEST_WITH_SESSIONS if revision is None or revision.stateless else revision
+
+
+def unsupported(version: str, request: "Request") -> MCPError:
+    data = {"supported": supported(request), "requested": version}
+    return MCPError(errors.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+
+
+def unknown_method(method: str, request: "Request") -> MCPError:
+    # An old client can show its user nothing but the answer to its handshake.
+    data = {"supported": supported(request)} if method == "initialize" else None
+    return MCPError(errors.METHOD_NOT_FOUND, f"Method not found: {quoted(method)}", data)
+
+
+def before_session(method: str, version: str | None, request: "Request") -> Revision:
+    """The revision of a request that has no session and no stateless version in its _meta."""
+    if version is not None and request.over_http and request.version != version:
+        raise mismatch("MCP-Protocol-Version", request.version, version)
+    if method == "initialize" and version is None and not request.can_open_session:
+        raise unknown_method(method, request)
+    if request.can_open_session and (version is None or version in REVISIONS):
+        if method == "initialize" or (method == "ping" and not request.over_http):
+            return NEWEST_WITH_SESSIONS
+
+    claimed = version or request.version
+    if claimed is not None and claimed not in supported(request):
+        raise unsupported(claimed, request)
+    if claimed in STATELESS_VERSIONS or not request.can_open_session:
+        raise bad_metadata("protocolVersion", "a string")
+    if claimed is None:
+        raise bad_metadata("protocolVersion", "a string, unless initialize has opened a session")
+    raise RefusalError(400, f"{claimed} needs a session: send initialize, then Mcp-Session-Id")

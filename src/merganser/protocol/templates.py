@@ -1,0 +1,105 @@
+"""URI templates (RFC 6570), matched in time linear in the URI's length.
+
+`{name}` takes one path segment, `{+name}` and `{name*}` any number, and a closing `{?a,b}` takes
+query parameters. A URI is matched first and decoded once.
+"""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from merganser.errors import INVALID_PARAMS, MCPError
+
+_NAME = r"[^\W\d]\w*"
+_EXPRESSION = re.compile(r"\{([^{}]*)\}")
+_VARIABLE = re.compile(rf"(?P<reserved>\+)?(?P<name>{_NAME})(?P<explode>\*)?")
+_QUERY = re.compile(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}$")
+_SEGMENT_END = re.compile(r"[/?#]")
+_SEPARATORS = re.compile(r"[/\\]")
+
+
+class _Variable(NamedTuple):
+    name: str
+    spans_segments: bool
+    suffix: str
+
+
+class UriTemplate:
+    def __init__(self, template: str) -> None:
+        query = _QUERY.search(template)
+        self.query_names = tuple(query[1].split(",")) if query else ()
+        self.prefix, *rest = _EXPRESSION.split(template[: query.start()] if query else template)
+        self._variables: list[_Variable] = []
+        for expression, suffix in zip(rest[::2], rest[1::2], strict=True):
+            found = _VARIABLE.fullmatch(expression)
+            if not found:
+                raise ValueError(
+                    f"{template!r}: {{{expression}}} is not supported; "
+                    "use {name}, {+name}, {name*} or a closing {?a,b}"
+                )
+            spans = bool(found["reserved"] or found["explode"])
+            self._variables.append(_Variable(found["name"], spans, suffix))
+        self.names = (*(variable.name for variable in self._variables), *self.query_names)
+
+        if set("{}") & set(self.prefix + "".join(rest[1::2])):
+            raise ValueError(f"{template!r} has a stray brace")
+        if len(set(self.names)) < len(self.names):
+            raise ValueError(f"{template!r} uses a variable twice")
+        if not all(variable.suffix for variable in self._variables[:-1]):
+            raise ValueError(f"{template!r} is ambiguous: put some text between its variables")
+        if sum(variable.spans_segments for variable in self._variables) > 1:
+            raise ValueError(f"{template!r} is ambiguous: only one variable may span segments")
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """The variables' decoded values, or None if the URI has another shape."""
+        if not uri.startswith(self.prefix):
+            return None
+        path, _, query = uri.partition("?") if self.query_names else (uri, "", "")
+        encoded = self._split(path[len(self.prefix) :])
+        if encoded is None:
+            return None
+        values = {name: _decode(text) for name, text in encoded.items()}
+        if any(".." in _SEPARATORS.split(text) or "\0" in text for text in values.values()):
+            raise MCPError(INVALID_PARAMS, "A resource URI may not hold a '..' segment or a NUL")
+        for pair in query.split("&"):
+            name, _, text = pair.partition("=")
+            if name in self.query_names:
+                values[name] = _decode(text)
+        return values
+
+    def _split(self, text: str) -> dict[str, str] | None:
+        """Peel variables off the left, then off the right; one that spans takes what remains."""
+        variables = self._variables
+        if not variables:
+            return None if text else {}
+        if not text.endswith(variables[-1].suffix):
+            return None
+        text = text.removesuffix(variables[-1].suffix)
+        last = len(variables) - 1
+        middle = next((at for at, found in enumerate(variables) if found.spans_segments), last)
+
+        values = {}
+        for variable in variables[:middle]:
+            end = text.find(variable.suffix, 1)
+            if end < 0:
+                return None
+            values[variable.name], text = text[:end], text[end + len(variable.suffix) :]
+        for at in range(last, middle, -1):
+            separator = variables[at - 1].suffix
+            start = text.rfind(separator, 0, -1)
+            if start < 0:
+                return None
+            text, values[variables[at].name] = text[:start], text[start + len(separator) :]
+        values[variables[middle].name] = text
+
+        for name, spans_segments, _ in variables:
+            if not values[name] or (not spans_segments and _SEGMENT_END.search(values[name])):
+                return None
+        return values
+
+
+def _decode(text: str) -> str:
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        raise MCPError(INVALID_PARAMS, "The URI's percent-escapes are not UTF-8") from None

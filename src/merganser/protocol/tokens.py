@@ -1,0 +1,43 @@
+"""Signed tokens: request state, and the ids of sessions and tasks.
+
+A token is `1.<payload>.<signature>`, in URL-safe Base64; 1 is the format's version. It is signed,
+not encrypted. Its binding is signed with it but not carried in it: the reader must know it.
+"""
+
+import base64
+import hmac
+from collections.abc import Callable, Sequence
+
+_VERSION = "1"
+_SIGNATURE_BYTES = 18
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _signature(key: bytes, binding: bytes, signed: str) -> str:
+    message = b"%d:%b%b" % (len(binding), binding, signed.encode())
+    return _to_base64(hmac.digest(key, message, "sha256")[:_SIGNATURE_BYTES])
+
+
+class Signer:
+    """The first key signs and any key verifies, so that keys can be rotated."""
+
+    def __init__(self, keys: Callable[[], Sequence[bytes]]) -> None:
+        self._keys = keys
+
+    def seal(self, payload: bytes, binding: bytes) -> str:
+        signed = f"{_VERSION}.{_to_base64(payload)}"
+        return f"{signed}.{_signature(self._keys()[0], binding, signed)}"
+
+    def open(self, token: str, binding: bytes) -> bytes | None:
+        """The payload, or None if we did not seal this token with this binding."""
+        signed, _, signature = token.rpartition(".")
+        version, _, payload = signed.partition(".")
+        if version != _VERSION or not token.isascii():
+            return None
+        for key in self._keys():
+            if hmac.compare_digest(signature, _signature(key, binding, signed)):
+                return base64.urlsafe_b64decode(payload + "==")
+        return None
