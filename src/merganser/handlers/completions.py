@@ -1,0 +1,69 @@
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+from merganser.errors import ResultError
+from merganser.handlers.content import to_plain
+from merganser.handlers.handler import Handler, Style, name_of
+from merganser.schema import CompletionValues
+
+MOST_VALUES = 100  # set by the specification
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Completable(Protocol[P, R_co]):
+    """A prompt or template function, whose arguments can be given completions."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def completion(self, argument: str) -> Callable[[F], F]: ...
+
+
+class Completions:
+    """The suggestions for the arguments of one prompt or template."""
+
+    def __init__(self, owner: Handler) -> None:
+        self._choices = {found.name: found.choices for found in owner.signature.parameters}
+        self.handlers: dict[str, Handler] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.handlers) or any(self._choices.values())
+
+    def add(self, argument: str, function: Callable[..., Any], style: Style) -> None:
+        if argument not in self._choices:
+            raise ValueError(f"There is no argument {argument!r} to complete")
+        handler = Handler(function, style, {})
+        if not 1 <= len(handler.signature.parameters) <= 2:
+            raise TypeError(
+                f"{name_of(function)} must take the text so far, and may take the other arguments"
+            )
+        self.handlers[argument] = handler
+
+    def choices(self, argument: str, typed: str) -> list[str]:
+        choices = self._choices.get(argument, ())
+        return [choice for choice in choices if choice.lower().startswith(typed.lower())]
+
+
+def arguments_for(handler: Handler, typed: str, others: dict[str, str]) -> dict[str, Any]:
+    names = (found.name for found in handler.signature.parameters)
+    return dict(zip(names, (typed, others), strict=False))
+
+
+def present(value: object) -> dict[str, Any]:
+    if isinstance(value, CompletionValues):
+        completion: dict[str, Any] = to_plain(value)
+    elif isinstance(value, Iterable) and not isinstance(value, str):
+        # An iterator may never end, so it is not counted.
+        lazy = isinstance(value, Iterator)
+        values = list(itertools.islice(value, MOST_VALUES + 1) if lazy else value)
+        completion = {"values": values, "hasMore": False}
+        if not lazy or len(values) <= MOST_VALUES:
+            completion["total"] = len(values)
+    else:
+        raise ResultError("a completion function must return a list of strings")
+    if len(completion["values"]) > MOST_VALUES:
+        completion["hasMore"] = True
+    completion["values"] = [str(found) for found in completion["values"][:MOST_VALUES]]
+    return {"completion": completion}

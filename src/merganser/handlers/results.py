@@ -1,0 +1,32 @@
+"""The members that every result carries on its revision."""
+
+from typing import Any
+
+from merganser.core.codec import encode
+from merganser.errors import ResultError
+from merganser.handlers.content import to_plain
+from merganser.protocol.revisions import Revision
+from merganser.schema import SERVER_INFO_META_KEY, CacheScope, Implementation
+
+_STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope")
+
+
+class Results:
+    def __init__(self, identity: Implementation, ttl_ms: int, cache_scope: CacheScope) -> None:
+        if ttl_ms < 0:
+            raise ValueError("cache_ttl_ms cannot be negative")
+        if cache_scope not in ("public", "private"):
+            raise ValueError("cache_scope must be 'public' or 'private'")
+        self.identity: dict[str, Any] = to_plain(identity)
+        # Icons can be large, so ordinary results carry the short form.
+        self._meta = {SERVER_INFO_META_KEY: {"name": identity.name, "version": identity.version}}
+        self.cache_hints = {"ttlMs": ttl_ms, "cacheScope": cache_scope}
+        self.stateless_tail = b',"resultType":"complete","_meta":' + encode(self._meta) + b"}"
+
+    def encode(self, result: Any, revision: Revision) -> bytes:
+        if not isinstance(result, dict) and not isinstance(result := to_plain(result), dict):
+            raise ResultError("a result must be a JSON object")
+        if not revision.stateless:
+            return encode({k: v for k, v in result.items() if k not in _STATELESS_ONLY})
+        meta = self._meta | result.get("_meta", {})
+        return encode({"resultType": "complete", **result, "_meta": meta})

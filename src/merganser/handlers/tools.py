@@ -1,0 +1,127 @@
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import CodeType, CoroutineType
+from typing import Any, Literal, TypedDict, Unpack, get_args
+
+import msgspec
+
+from merganser.core.codec import encode
+from merganser.core.tool import CompiledTool
+from merganser.handlers import content
+from merganser.handlers.handler import ListingOptions, Handler, Style, name_of, or_unset
+from merganser.handlers.signature import inspect_output
+from merganser.protocol import mirrors
+from merganser.protocol.revisions import Revision
+from merganser.schema import (
+    CallToolResult,
+    ContentBlock,
+    Icon,
+    InputRequiredResult,
+    ToolAnnotations,
+    ToolInfo,
+)
+
+
+class ToolOptions(ListingOptions, total=False):
+    annotations: ToolAnnotations | Mapping[str, Any] | None
+    task: Literal["optional", "required"] | None
+    input_schema: dict[str, Any] | None
+    output_schema: dict[str, Any] | None
+
+
+class Tool(CompiledTool):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        style: Style,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        self.key = name or name_of(function)
+        self.handler = handler = Handler(function, style, options, ToolOptions)
+        self.task = options.get("task")
+        if self.task not in (None, "optional", "required"):
+            raise ValueError(f"{self.key}: task must be 'optional' or 'required'")
+        self.detaches_itself = self.task is not None and _mentions_detach(function)
+
+        input_schema = options.get("input_schema") or handler.signature.input_schema
+        if input_schema.get("type") != "object":
+            raise ValueError(f"{self.key}: input_schema must have type 'object'")
+        output = inspect_output(
+            handler.signature.returns, unstructured=(content.Image, content.Audio)
+        )
+        self._output_schema, self._wrapped_schema = output.schema, output.wrapped_schema
+        if (given := options.get("output_schema")) is not None:
+            self._output_schema, self._wrapped_schema = given, _as_object(given)
+        self._info = ToolInfo(
+            self.key,
+            input_schema,
+            annotations=or_unset(options.get("annotations")),
+            **handler.listed,
+        )
+
+        self.function = handler.function
+        self.decode = handler.signature.decode
+        self.recover = handler.signature.recover
+        self.mirrors = mirrors.find(input_schema)
+        self.scopes = handler.scopes
+        self.is_async = handler.is_async
+        self.threaded = handler.threaded
+        self.plain = handler.needs_only_arguments and self.task is None
+        self.exact, self.check, self.explain = output.exact, output.check, output.explain
+        self.has_schema = self._output_schema is not None
+        self.wraps = self._output_schema != self._wrapped_schema
+        self.content_types = (
+            *content.BLOCK_TYPES,
+            CallToolResult,
+            InputRequiredResult,
+            CoroutineType,
+        )
+
+    def listing(self, revision: Revision) -> ToolInfo:
+        if not (self.has_schema and revision.structured_content):
+            return self._info
+        schema = self._output_schema if revision.any_structured_value else self._wrapped_schema
+        return msgspec.structs.replace(self._info, outputSchema=schema)
+
+    def present(self, value: object, revision: Revision) -> dict[str, Any]:
+        """The result for what the compiled `render` leaves: content, or a whole result."""
+        if not isinstance(value, CallToolResult):
+            blocks = map(content.to_block, content.as_list(value))
+            return {"content": [content.for_revision(block, revision) for block in blocks]}
+        blocks_given = [content.declared_block(block, revision) for block in value.content]
+        result: dict[str, Any] = content.to_plain(msgspec.structs.replace(value, content=[]))
+        result["content"] = blocks_given
+        if "structuredContent" not in result:
+            return result
+        structured = result.pop("structuredContent")
+        if self.has_schema and value.is_error is not True:
+            self.checked_json(value.structured_content)
+        if revision.structured_content:
+            wraps = self.wraps if self.has_schema else not isinstance(structured, dict)
+            wraps = wraps and not revision.any_structured_value
+            result["structuredContent"] = {"result": structured} if wraps else structured
+        return result
+
+
+def blocks_in_dicts(value: object) -> object:
+    """Views follow Duck, where a list of dicts in the shape of content blocks is content."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        try:
+            return msgspec.convert(value, list[ContentBlock])
+        except msgspec.ValidationError:
+            pass
+    return value
+
+
+def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
+    if schema.get("type") == "object":
+        return schema
+    at_root = {key: schema[key] for key in ("$schema", "$defs") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in at_root}
+    return {**at_root, "type": "object", "properties": {"result": inner}, "required": ["result"]}
+
+
+def _mentions_detach(function: Callable[..., Any]) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return isinstance(code, CodeType) and "detach" in code.co_names
