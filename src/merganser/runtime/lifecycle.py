@@ -1,0 +1,111 @@
+"""The methods by which a client finds out about a server, opens a session and sets it up."""
+
+from typing import Any
+
+import msgspec
+
+from merganser.errors import INVALID_REQUEST, MCPError
+from merganser.handlers.extensions import Call, Extensions
+from merganser.protocol import revisions
+from merganser.protocol.envelope import read_params
+from merganser.runtime import failures
+from merganser.runtime.run import Run
+from merganser.runtime.sessions import Session
+from merganser.schema import SERVER_INFO_META_KEY, LogLevel
+
+
+def _about(run: Run, stateless: bool) -> dict[str, Any]:
+    request, service = run.call.request, run.service
+    capabilities = service.capabilities(notifies=request.can_listen)
+    if request.extensions is not None:
+        for name, capability in request.extensions.capabilities.items():
+            if capability.extension is None:
+                capabilities[name] = capability.describe()
+            elif stateless:
+                capabilities.setdefault("extensions", {})[capability.extension] = (
+                    capability.describe()
+                )
+    instructions = {"instructions": service.instructions} if service.instructions else {}
+    return {"capabilities": capabilities, **instructions}
+
+
+async def discover(run: Run) -> bytes:
+    results = run.service.results
+    return run.encode_result(
+        {
+            "supportedVersions": revisions.supported(run.call.request),
+            **_about(run, stateless=True),
+            **results.cache_hints,
+            "_meta": {SERVER_INFO_META_KEY: results.identity},
+        }
+    )
+
+
+class _InitializeParams(msgspec.Struct):
+    protocolVersion: str | None = None
+    capabilities: dict[str, Any] | None = None
+
+
+async def initialize(run: Run) -> bytes:
+    """Leaves the new session on the request, for the transport to find."""
+    request, sessions = run.call.request, run.worker.sessions
+    if run.session is not None:
+        raise MCPError(INVALID_REQUEST, "The session is already initialized")
+    params = read_params(run.params, _InitializeParams)
+    revision = revisions.negotiate(params.protocolVersion)
+    about = _about(run, stateless=False)
+    session = request.session = sessions.open(revision, run.principal, params.capabilities or {})
+    if request.extensions is not None:
+        try:
+            await request.extensions.notify_hooks("on_session_create", session.id)
+        except BaseException:
+            request.session = None
+            await sessions.close(session)
+            raise
+        session.extensions = request.extensions
+    identity = run.service.results.identity
+    return run.encode_result({"protocolVersion": revision.version, "serverInfo": identity, **about})
+
+
+async def ping(run: Run) -> bytes:
+    return b"{}"
+
+
+def session_of(run: Run) -> Session:
+    assert run.session is not None, "the router lets only initialize and ping come without one"
+    return run.session
+
+
+class _SetLevelParams(msgspec.Struct):
+    level: LogLevel
+
+
+async def set_log_level(run: Run) -> bytes:
+    session_of(run).log_level = read_params(run.params, _SetLevelParams).level
+    return b"{}"
+
+
+async def receive_one_way(run: Run, calls: dict[object, Run] | None) -> None:
+    """Act on a notification, or on the answer to an ask. Neither is ever replied to.
+
+    `calls` are those that the sender may cancel.
+    """
+    call = run.call
+    extensions: Extensions | None = call.request.extensions
+    try:
+        if call.method is None:
+            if call.request.session is not None:
+                call.request.session.receive_answer(call)
+            return
+        if call.method == "notifications/cancelled" and calls is not None:
+            request_id = run.params.get("requestId")
+            if isinstance(request_id, str | int | float) and request_id in calls:
+                calls[request_id].stop()
+        if extensions is not None:
+            handled, _ = await extensions.before_dispatch(Call(run))
+            namespace, _, action = call.method.partition("/")
+            capability = extensions.capabilities.get(namespace)
+            if not handled and capability is not None and action in capability.handlers:
+                await capability._answer(action, run.params, Call(run).ctx)
+    except Exception as error:
+        failures.as_protocol_error(run, error)
