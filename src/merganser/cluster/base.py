@@ -1,0 +1,73 @@
+"""What a worker asks of its cluster, and what the cluster asks of it."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import Protocol
+
+Send = Callable[[bytes], Awaitable[None]]
+
+# 48 random bits keep workers apart, and are short enough for session ids and socket paths.
+WORKER_ID_LENGTH = 12
+
+
+class WorkerGoneError(Exception):
+    """There is no such worker. The request certainly did not run."""
+
+
+class WorkerLostError(Exception):
+    """The worker died or failed, or the link to it broke. The request may have run."""
+
+
+class ClusterUnavailableError(Exception):
+    """The other workers cannot be reached for now. The message holds no secret."""
+
+
+class Member(Protocol):
+    async def serve(self, request: bytes, send: Send) -> None:
+        """Answer a forwarded request with any number of frames.
+
+        Cancelled when the forwarding side closes its generator or dies.
+        """
+
+    def hear(self, message: bytes) -> None:
+        """Another member has broadcast this."""
+
+    def missed(self) -> None:
+        """Broadcasts may have been lost."""
+
+
+class Cluster(ABC):
+    """One member's view of the others. Use it only on the loop that started it."""
+
+    def __init__(self) -> None:
+        self.worker = secrets.token_hex(WORKER_ID_LENGTH // 2)
+        self.keys: Sequence[bytes] = ()
+        """The shared default secret: the first key signs, and all verify. Valid after `start`."""
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Join. Every broadcast made after this returns is heard, or reported as missed."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Send the pending broadcasts and leave."""
+
+    @abstractmethod
+    def forward(self, worker: str, request: bytes) -> AsyncGenerator[bytes, None]:
+        """The frames with which a worker answers, in order. The request is never sent twice.
+
+        Raises WorkerGoneError, WorkerLostError or ClusterUnavailableError.
+        """
+
+    @abstractmethod
+    def broadcast(self, message: bytes) -> None:
+        """Tell all other members, in order and without blocking."""
+
+    @abstractmethod
+    async def store(self, key: str, value: bytes, seconds: float) -> None:
+        """Keep a value beyond this worker's life, if the cluster has a place for it."""
+
+    @abstractmethod
+    async def load(self, key: str) -> bytes | None:
+        """What any member stored under the key, unless it has expired."""
