@@ -1,0 +1,1 @@
+"""Who is calling: the result of authentication, and verifiers of bearer tokens."""

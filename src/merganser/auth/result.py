@@ -1,0 +1,57 @@
+"""What authentication says about a caller."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+def scope_set(scopes: Iterable[str] | str | None) -> frozenset[str]:
+    """A string is OAuth's space-separated list, never an iterable of letters."""
+    return frozenset(scopes.split() if isinstance(scopes, str) else scopes or ())
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class AuthResult:
+    """A caller, or a refusal. Immutable, since verifiers hand one object to many requests.
+
+    Attributes:
+        allowed: False refuses the request with 401.
+        scopes: What the caller may use. None given means none granted.
+        subject: Who it is. Sessions, tasks and request state are bound to this.
+        expires_at: The Unix time at which the caller's streams end.
+        claims: Whatever else the verifier knows.
+        reason: Why it was refused. The client sees this.
+    """
+
+    allowed: bool
+    scopes: frozenset[str]
+    subject: str | None
+    expires_at: float | None
+    claims: Mapping[str, Any] | None = field(repr=False, hash=False)
+    reason: str
+
+    def __init__(
+        self,
+        allowed: bool = True,
+        scopes: Iterable[str] | str | None = None,
+        *,
+        subject: str | None = None,
+        expires_at: float | None = None,
+        claims: Mapping[str, Any] | None = None,
+        reason: str = "",
+    ) -> None:
+        # Otherwise `AuthResult("bad token")` would let the caller in.
+        if allowed is not True and allowed is not False:
+            raise TypeError(f"`allowed` must be True or False, not {type(allowed).__name__}")
+        put = object.__setattr__
+        put(self, "allowed", allowed)
+        put(self, "scopes", scope_set(scopes))
+        put(self, "subject", subject)
+        put(self, "expires_at", expires_at)
+        put(self, "claims", claims)
+        put(self, "reason", reason)
+
+    @classmethod
+    def deny(cls, reason: str = "") -> Self:
+        """Refuse the request. The client sees `reason`."""
+        return cls(False, reason=reason)
