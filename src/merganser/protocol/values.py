@@ -62,6 +62,11 @@ def _dump_with_pydantic(value: Any) -> Any:
     return adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
 
 
+def to_json_value(value: Any) -> Any:
+    """What a client gets when it parses `value`."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=encode_unknown))
+
+
 def without_surrogates(value: Any) -> Any:
     """An equivalent of `value` that can be encoded: each lone surrogate becomes U+FFFD."""
     return _replace_surrogates(

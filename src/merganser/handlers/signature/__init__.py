@@ -1,0 +1,22 @@
+"""From annotations to schemas, decoders and checks.
+
+`build` turns an annotation into a tree of shapes. A shape writes its own JSON Schema and reads
+parsed JSON, slowly and leniently. Well-formed input never meets that reader where msgspec can
+decode the annotation by itself.
+"""
+
+from merganser.handlers.signature.arguments import Parameter, Signature, inspect_handler
+from merganser.handlers.signature.forms import Form, form_for
+from merganser.handlers.signature.metadata import Header
+from merganser.handlers.signature.output import Output, inspect_output
+
+__all__ = [
+    "Form",
+    "Header",
+    "Output",
+    "Parameter",
+    "Signature",
+    "form_for",
+    "inspect_handler",
+    "inspect_output",
+]

@@ -1,0 +1,212 @@
+"""A handler's parameters: their schema, the strict decoder and the lenient one."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, get_args
+
+import msgspec
+from msgspec import NODEFAULT, UNSET, UnsetType
+
+from merganser.handlers.signature import decoders, docstrings, hints
+from merganser.handlers.signature.build import Builder, is_union
+from merganser.handlers.signature.classes import Declared
+from merganser.handlers.signature.metadata import is_field_info
+from merganser.handlers.signature.records import Field, Fields, Record
+from merganser.handlers.signature.schemas import Definitions, Schema
+from merganser.handlers.signature.shape import Shape
+
+_REQUEST = "_mcp_request"
+
+
+class Parameter(NamedTuple):
+    name: str
+    description: str | UnsetType
+    required: bool
+    choices: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Signature:
+    description: str | UnsetType
+    input_schema: Schema
+    parameters: tuple[Parameter, ...]
+    injected: dict[str, str]
+    takes_request: bool
+    takes_extra: bool
+    returns: Any
+    # Strict and quick: a Struct or a dict of the arguments. After any exception, use `recover`.
+    decode: Callable[[bytes | msgspec.Raw], Any]
+    recover: Callable[[bytes | msgspec.Raw], dict[str, Any]]
+
+
+def inspect_handler(
+    function: Callable[..., Any],
+    *,
+    injected: Mapping[type, str],
+    extra_arguments: Literal["forbid", "ignore"],
+    method: bool,
+    text_arguments: bool,
+) -> Signature:
+    if extra_arguments not in ("forbid", "ignore"):
+        raise ValueError("extra_arguments must be 'forbid' or 'ignore'")
+    source, doc, bound = _unwrap(function)
+    title = getattr(source, "__qualname__", repr(source))
+    description, described = docstrings.split(doc)
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    if method and not parameters:
+        raise TypeError(f"{title} is a method, so it must take self")
+
+    names = {cls.__name__: cls for cls in injected}
+    roles: dict[str, str] = {}
+    fields: list[Field] = []
+    decoded_as: list[Any] = []
+    extra: Shape | None = None
+    takes_extra = False
+    for parameter in parameters[method:]:
+        if parameter.name == _REQUEST or parameter.name in bound:
+            continue
+        try:
+            _check_kind(parameter)
+            annotation = hints.resolve(_or_any(parameter.annotation), source, names)
+            if parameter.kind is parameter.VAR_KEYWORD:
+                takes_extra = True
+                extra, unpacked = _read_var_keyword(annotation)
+                fields += unpacked
+            elif role := _role(annotation, injected):
+                if roles.setdefault(role, parameter.name) != parameter.name:
+                    raise TypeError(f"{roles[role]!r} already receives the {role}")
+            else:
+                field, kind = _read_parameter(parameter, annotation)
+                if any(field.key == other.key for other in fields):
+                    raise TypeError(f"another parameter is also called {field.key!r}")
+                fields.append(field)
+                decoded_as.append(kind)
+        except TypeError as error:
+            raise TypeError(f"{title}: parameter {parameter.name!r}: {error}") from error
+    for field in fields:
+        field.description = described.get(field.name)
+
+    closed = extra_arguments == "forbid"
+    # A caller must not reach, through **kwargs, a parameter that the schema hides.
+    hidden = {*bound, *signature.parameters, *_own_names(source), _REQUEST}
+    hidden -= {found.name for found in parameters if found.kind is found.VAR_KEYWORD}
+    root = Fields(fields, closed, extra, hidden)
+    definitions = Definitions()
+    schema = definitions.finish(root.schema(definitions))
+    recover = functools.partial(decoders.recover, root, text_arguments)
+    by_hand = takes_extra or text_arguments
+    try:
+        returns = hints.resolve(_or_any(signature.return_annotation), source, names)
+    except TypeError:
+        returns = signature.return_annotation  # Only tools need it, and they will refuse it.
+    return Signature(
+        description or UNSET,
+        schema,
+        tuple(
+            Parameter(
+                field.key,
+                schema["properties"][field.key].get("description", UNSET),
+                field.required,
+                field.shape.choices(),
+            )
+            for field in fields
+        ),
+        roles,
+        _REQUEST in signature.parameters,
+        takes_extra and extra is not None,
+        source if inspect.isclass(source) else returns,
+        recover if by_hand else decoders.strict_decoder(fields, decoded_as, closed),
+        recover,
+    )
+
+
+def _or_any(annotation: Any) -> Any:
+    return Any if annotation is inspect.Parameter.empty else annotation
+
+
+def _unwrap(function: Any) -> tuple[Any, str | None, set[str]]:
+    """The function that holds the annotations, its docstring, and the names a partial has bound."""
+    if not callable(function):
+        raise TypeError(f"{function!r} is not callable")
+    for candidate in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(candidate) or inspect.isasyncgenfunction(candidate):
+            name = getattr(function, "__qualname__", repr(function))
+            raise TypeError(f"{name} is a generator: return a list, and report progress on the way")
+    bound: set[str] = set()
+    doc = None
+    while True:
+        if isinstance(function, functools.partial):
+            doc = doc or vars(function).get("__doc__")
+            bound.update(function.keywords)
+            function = function.func
+        elif inspect.ismethod(function):
+            doc = doc or function.__doc__ or inspect.getdoc(function)
+            function = function.__func__
+        elif hasattr(function, "__wrapped__"):
+            doc = doc or function.__doc__
+            function = function.__wrapped__
+        elif inspect.isroutine(function) or inspect.isclass(function):
+            return function, doc or function.__doc__, bound
+        else:
+            call = type(function).__call__
+            if not inspect.isfunction(call):
+                return function, doc, bound
+            doc = doc or call.__doc__ or function.__doc__
+            function = call
+
+
+def _own_names(source: Any) -> tuple[str, ...]:
+    """Includes `self`, which the signature of a bound method leaves out."""
+    code = getattr(source, "__code__", None)
+    return code.co_varnames[code.co_posonlyargcount : code.co_argcount] if code else ()
+
+
+def _check_kind(parameter: inspect.Parameter) -> None:
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise TypeError("it is positional-only, but arguments are passed by name")
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        raise TypeError("arguments are passed by name, so *args can take none; use a list")
+
+
+def _role(annotation: Any, injected: Mapping[type, str]) -> str | None:
+    base = hints.peel(annotation)[0]
+    if is_union(base):
+        members = [member for member in get_args(base) if member is not NoneType]
+        return _role(members[0], injected) if len(members) == 1 else None
+    return next((role for cls, role in injected.items() if base is cls), None)
+
+
+def _read_var_keyword(annotation: Any) -> tuple[Shape | None, list[Field]]:
+    if hints.special_name(annotation) != "Unpack":
+        return _described(Builder().shape(annotation)), []
+    record = Builder().shape(get_args(annotation)[0])
+    if not isinstance(record, Record):
+        raise TypeError("only a TypedDict can be unpacked")
+    _described(record)
+    return None, record.fields.fields
+
+
+def _described(shape: Shape) -> Shape:
+    # Some refusals come only with the schema, and here the parameter is still known.
+    shape.schema(Definitions())
+    return shape
+
+
+def _read_parameter(parameter: inspect.Parameter, annotation: Any) -> tuple[Field, Any]:
+    """The parameter's field, and the type that the strict decoder gives it."""
+    default = NODEFAULT if parameter.default is parameter.empty else parameter.default
+    if is_field_info(default):
+        annotation, default = Annotated[annotation, default], NODEFAULT
+    elif isinstance(default, dataclasses.Field | type(msgspec.field())):
+        raise TypeError("field() belongs in a class; give the default itself")
+    name = parameter.name
+    builder = Builder()
+    shape = _described(builder.shape(annotation))
+    kind = decoders.decoded_as(annotation, shape, builder.native)
+    return builder.field(
+        Declared(name, name, annotation, default is NODEFAULT, default), shape
+    ), kind

@@ -1,0 +1,180 @@
+"""Shapes with named fields: a class's, or a function's parameters."""
+
+import enum
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import NODEFAULT
+
+from merganser.handlers.signature.containers import Row
+from merganser.handlers.signature.schemas import Definitions, Schema
+from merganser.handlers.signature.shape import (
+    MOST_PROBLEMS,
+    Misfit,
+    Problem,
+    Reading,
+    Shape,
+    cut,
+    suggestion,
+)
+from merganser.protocol.values import to_json_value
+
+
+@dataclass(slots=True)
+class Field:
+    name: str
+    key: str  # Its name in JSON.
+    shape: Shape
+    required: bool = True
+    default: Any = NODEFAULT
+    # Makes the default where the class or function would not supply it by itself.
+    fill: Callable[[], Any] | None = None
+    other_keys: tuple[str, ...] = ()
+    description: str | None = None
+
+    def schema(self, definitions: Definitions) -> Schema:
+        schema = self.shape.schema(definitions)
+        if self.description and "description" not in schema:
+            schema = schema | {"description": self.description}
+        if self.default is not NODEFAULT:
+            # A sentinel, an infinity or a secret has no JSON that stands for it.
+            with suppress(TypeError, ValueError):
+                default = to_json_value(self.default)
+                hidden = hasattr(self.default, "get_secret_value") or (
+                    isinstance(self.default, enum.Enum) and "enum" not in str(schema)
+                )
+                if (default is None) == (self.default is None) and not hidden:
+                    schema = schema | {"default": default}
+        return schema
+
+
+class Fields(Shape):
+    """An object, read into a dict by field name.
+
+    Unknown keys are read as `extra` if that is given; if not, they are refused or dropped.
+    `reserved` names are never passed on.
+    """
+
+    expected = "an object"
+
+    def __init__(
+        self,
+        fields: list[Field],
+        closed: bool = False,
+        extra: Shape | None = None,
+        reserved: Collection[str] = (),
+    ) -> None:
+        self.fields, self._closed, self._extra = fields, closed, extra
+        self.keys = {key for field in fields for key in (field.key, *field.other_keys)}
+        self._reserved = {*reserved, *(field.name for field in fields)} - self.keys
+
+    def schema(self, definitions: Definitions) -> Schema:
+        properties = {field.key: field.schema(definitions) for field in self.fields}
+        schema: Schema = {"type": "object", "properties": properties}
+        if required := [field.key for field in self.fields if field.required]:
+            schema["required"] = required
+        if self._extra is not None:
+            schema["additionalProperties"] = self._extra.schema(definitions) or True
+        elif self._closed:
+            schema["additionalProperties"] = False
+        return schema
+
+    def read(self, value: Any, reading: Reading) -> dict[str, Any]:
+        given = self.container(value, dict, reading)
+        values: dict[str, Any] = {}
+        problems: list[Problem] = []
+        for field in self.fields:
+            key = field.key
+            if key not in given:
+                key = next((other for other in field.other_keys if other in given), key)
+            if key in given:
+                try:
+                    values[field.name] = field.shape.read(given[key], reading)
+                    continue
+                except Misfit as misfit:
+                    if field.required or not _is_blank(given[key], reading):
+                        # One long array must not crowd out the other fields.
+                        problems += misfit.under(key)[: MOST_PROBLEMS // 5]
+            elif field.required:
+                problems.append(Problem((key,), f"missing; expected {field.shape.expected}"))
+            if problems and not reading.lenient:
+                break
+            if field.fill is not None:
+                values[field.name] = field.fill()
+        if self._closed or self._extra is not None:
+            self._read_unknown(given, reading, values, problems)
+        if problems:
+            raise Misfit(problems)
+        return values
+
+    def _read_unknown(
+        self,
+        given: dict[str, Any],
+        reading: Reading,
+        values: dict[str, Any],
+        problems: list[Problem],
+    ) -> None:
+        for key, value in given.items():
+            if len(problems) >= MOST_PROBLEMS:
+                break
+            if key in self.keys:
+                continue
+            if self._extra is not None and key not in self._reserved:
+                try:
+                    values[key] = self._extra.read(value, reading)
+                except Misfit as misfit:
+                    problems += misfit.under(key)
+            elif self._closed:
+                names = [field.key for field in self.fields]
+                known = f"; the names are {', '.join(names)}" if names else "; none is expected"
+                hint = suggestion(key, (name for name in names if name not in given))
+                problems.append(Problem((key,), f"unknown name{hint or known}"))
+
+
+def _is_blank(value: Any, reading: Reading) -> bool:
+    # A form sends the empty string for a box that was left alone.
+    return reading.lenient and (value is None or value == "null" or (reading.text and value == ""))
+
+
+class Record(Shape):
+    """An instance of a class. It is given its fields late, since they may refer back to it."""
+
+    expected = "an object"
+    fields: Fields
+    _body: Shape
+
+    def __init__(self, annotation: Any, cls: type, description: str | None) -> None:
+        self._annotation, self.cls, self._description = annotation, cls, description
+
+    def define(self, fields: Fields, positional: bool, tag_name: str | None) -> None:
+        self.fields = self._body = fields
+        self._tag_name = tag_name
+        if positional:
+            names = [field.name for field in fields.fields]
+            least = max(
+                (at + 1 for at, f in enumerate(fields.fields) if f.required or f.name == tag_name),
+                default=0,
+            )
+            shapes = [field.shape for field in fields.fields]
+            self._body = Row(shapes, least, lambda row: dict(zip(names, row, strict=False)))
+            self.expected = self._body.expected
+
+    def schema(self, definitions: Definitions) -> Schema:
+        described = {"description": self._description} if self._description else {}
+        return definitions.refer(
+            self._annotation, self.cls.__name__, lambda: self._body.schema(definitions) | described
+        )
+
+    def read(self, value: Any, reading: Reading) -> Any:
+        if self._tag_name and self._body is self.fields:
+            # As in msgspec, the tag may be left out where no other class could be meant.
+            tag = self.fields.fields[0]
+            value = {tag.key: tag.default} | self.container(value, dict, reading)
+        values = self._body.read(value, reading)
+        values.pop(self._tag_name, None)
+        try:
+            return self.cls(**values)
+        except (ValueError, TypeError) as error:
+            raise Misfit(cut(str(error), 500)) from None

@@ -1,0 +1,118 @@
+"""Finishing a JSON Schema, so that the most particular client takes it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+Schema: TypeAlias = dict[str, Any]
+
+REF_PREFIX = "#/$defs/"
+JSON_TYPES: dict[type, str] = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_HOLD_ONE = ("items", "additionalProperties", "propertyNames", "contains", "not", "contentSchema")
+_HOLD_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
+_HOLD_MAP = ("properties", "patternProperties")
+_NULL = {"type": "null"}
+
+
+def map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    """A copy with each subschema changed. Defaults and examples are data, and are left alone."""
+
+    def visit(child: Any) -> Any:
+        return change(child) if isinstance(child, dict) else child
+
+    copy = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLD_ONE:
+            copy[keyword] = visit(value)
+        elif keyword in _HOLD_LIST:
+            copy[keyword] = [visit(child) for child in value]
+        elif keyword in _HOLD_MAP:
+            copy[keyword] = {name: visit(child) for name, child in value.items()}
+    return copy
+
+
+def any_of(schemas: Iterable[Schema]) -> Schema:
+    members: list[Schema] = []
+    for schema in schemas:
+        for member in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
+            if member not in members:
+                members.append(member)
+    if {} in members:
+        return {}
+    return members[0] if len(members) == 1 else {"anyOf": members}
+
+
+def enum_of(values: Iterable[Any]) -> Schema:
+    by_type: dict[str, list[Any]] = {}
+    for value in values:
+        by_type.setdefault(JSON_TYPES[type(value)], []).append(value)
+    return any_of(
+        _NULL if kind == "null" else {"type": kind, "enum": found}
+        for kind, found in by_type.items()
+    )
+
+
+class Definitions:
+    """The named schemas under one root. `finish` keeps only those that recursion needs."""
+
+    def __init__(self, output: bool = False) -> None:
+        self.output = output
+        self._names: dict[object, str] = {}
+        self._schemas: dict[str, Schema] = {}
+        self._kept: list[str] = []
+
+    def refer(self, key: object, name: str, write: Callable[[], Schema]) -> Schema:
+        if key not in self._names:
+            name = "".join(c if c.isascii() and c.isalnum() else "_" for c in name)
+            while name in self._names.values():
+                name += "_"
+            self._names[key] = name
+            self._schemas[name] = write()
+        return {"$ref": REF_PREFIX + self._names[key]}
+
+    def finish(self, root: Schema) -> Schema:
+        schema = self._inline(root, ())
+        kept = {}
+        for name in self._kept:  # The list grows as the loop runs.
+            kept[name] = self._inline(self._schemas[name], (name,))
+        return {**schema, "$defs": kept} if kept else schema
+
+    def _inline(self, schema: Schema, inside: tuple[str, ...]) -> Schema:
+        name = schema.get("$ref", "").removeprefix(REF_PREFIX)
+        if name in self._schemas:
+            if name not in inside and name not in self._kept:
+                beside = {key: value for key, value in schema.items() if key != "$ref"}
+                return self._inline(self._schemas[name] | beside, (*inside, name))
+            if name not in self._kept:
+                self._kept.append(name)
+        return self._tidy(map_children(schema, lambda child: self._inline(child, inside)))
+
+    def _tidy(self, schema: Schema) -> Schema:
+        if schema.pop("discriminator", None) and "oneOf" in schema:
+            schema["anyOf"] = schema.pop("oneOf")
+        if "const" in schema:
+            schema["enum"] = [schema.pop("const")]
+        if "enum" in schema and "type" not in schema:
+            schema = enum_of(schema.pop("enum")) | schema
+        if schema.get("type") == "array" and not isinstance(schema.get("items"), dict):
+            schema["items"] = any_of(schema.get("prefixItems") or [{}])
+        if self.output:
+            # Results are checked against their schema, and these cannot be checked quickly.
+            schema.pop("uniqueItems", None)
+            if isinstance(schema.get("multipleOf"), float):
+                del schema["multipleOf"]
+        if "default" in schema and schema["default"] is None:
+            del schema["default"]
+            members = [member for member in schema.get("anyOf", ()) if member != _NULL]
+            if members and not self.output:
+                # Leaving the value out says the same as null, which some clients refuse.
+                del schema["anyOf"]
+                schema = any_of(members) | schema
+        return schema
