@@ -3,13 +3,14 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
 
+from merganser.core.codec import exceeds_depth
 from merganser.errors import HEADER_MISMATCH, MCPError
+from merganser.limits import DEEPEST_SAFE_NESTING
 from merganser.protocol.envelope import parse, quoted
 
 _KEYWORD = "x-mcp-header"
@@ -37,7 +38,7 @@ def _unwrap(header: str, sent: str | None) -> str | None:
     if not _PRINTABLE.fullmatch(sent):
         message = f"The {header} header is not plain ASCII: send it as {_OPENING}...{_CLOSING}"
         raise MCPError(HEADER_MISMATCH, message)
-    if not (sent.startswith(_OPENING) and sent.endswith(_CLOSING)):
+    if not (sent.startswith(_OPENING) and sent.endswith(_CLOSING, len(_OPENING))):
         return sent
     try:
         return base64.b64decode(sent[len(_OPENING) : -len(_CLOSING)], validate=True).decode()
@@ -71,11 +72,21 @@ def check_parameters(
 def _value_at(value: Any, path: tuple[str, ...]) -> Any:
     for key in path:
         if isinstance(value, str):
-            # An object sent inside a string is executed too, so it must not dodge the check.
-            with suppress(msgspec.DecodeError, RecursionError):
-                value = msgspec.json.decode(value)
+            value = _json_in(value)
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def _json_in(text: str) -> object:
+    """An object sent inside a string is executed too, so it must not dodge the check."""
+    json = text.encode()
+    # The router's depth check does not look into strings.
+    if exceeds_depth(json, DEEPEST_SAFE_NESTING):
+        raise MCPError(HEADER_MISMATCH, "An argument nests too deeply to compare with its header")
+    try:
+        return msgspec.json.decode(json)
+    except msgspec.DecodeError:
+        return None
 
 
 def _agree(text: str | None, value: object) -> bool:

@@ -13,7 +13,7 @@ from merganser.errors import INVALID_PARAMS, MCPError
 _NAME = r"[^\W\d]\w*"
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(rf"(?P<reserved>\+)?(?P<name>{_NAME})(?P<explode>\*)?")
-_QUERY = re.compile(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}$")
+_QUERY = re.compile(rf"\{{\?({_NAME}(?:,{_NAME})*)\}}\Z")
 _SEGMENT_END = re.compile(r"[/?#]")
 _SEPARATORS = re.compile(r"[/\\]")
 
@@ -43,6 +43,8 @@ class UriTemplate:
 
         if set("{}") & set(self.prefix + "".join(rest[1::2])):
             raise ValueError(f"{template!r} has a stray brace")
+        if query and "?" in template[: query.start()]:
+            raise ValueError(f"{template!r} has two queries: put every parameter in {{?a,b}}")
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"{template!r} uses a variable twice")
         if not all(variable.suffix for variable in self._variables[:-1]):
@@ -59,12 +61,12 @@ class UriTemplate:
         if encoded is None:
             return None
         values = {name: _decode(text) for name, text in encoded.items()}
-        if any(".." in _SEPARATORS.split(text) or "\0" in text for text in values.values()):
-            raise MCPError(INVALID_PARAMS, "A resource URI may not hold a '..' segment or a NUL")
         for pair in query.split("&"):
             name, _, text = pair.partition("=")
             if name in self.query_names:
                 values[name] = _decode(text)
+        if any(".." in _SEPARATORS.split(text) or "\0" in text for text in values.values()):
+            raise MCPError(INVALID_PARAMS, "A resource URI may not hold a '..' segment or a NUL")
         return values
 
     def _split(self, text: str) -> dict[str, str] | None:

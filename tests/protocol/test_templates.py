@@ -1,0 +1,128 @@
+import re
+import time
+import timeit
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from merganser.errors import INVALID_PARAMS, MCPError
+from merganser.protocol.templates import UriTemplate
+
+seeded = settings(derandomize=True, deadline=None, max_examples=300)
+
+
+@pytest.mark.parametrize(
+    ("template", "uri", "values"),
+    [
+        ("notes://{name}", "notes://a%2Fb%20c", {"name": "a/b c"}),
+        ("notes://{name}", "notes://%2520", {"name": "%20"}),
+        ("notes://{name}", "notes://caf%C3%A9+é", {"name": "café+é"}),
+        ("notes://{name}", "notes://a..b", {"name": "a..b"}),
+        ("notes://{name}", "notes://a/b", None),
+        ("notes://{name}", "notes://a?b", None),
+        ("notes://{name}", "notes://a#b", None),
+        ("notes://{name}", "notes://", None),
+        ("notes://{name}", "other://a", None),
+        ("notes://{name}.md", "notes://a.md.md", {"name": "a.md"}),
+        ("notes://{name}.md", "notes://a-md", None),
+        ("files://{+path}", "files://a/b.txt", {"path": "a/b.txt"}),
+        ("files://{path*}", "files://a/b.txt", {"path": "a/b.txt"}),
+        ("git://{repo}/{+path}@{ref}", "git://r/a/@b@c", {"repo": "r", "path": "a/@b", "ref": "c"}),
+        ("find://{term}{?limit}", "find://x?limit=3", {"term": "x", "limit": "3"}),
+        ("find://{term}{?limit}", "find://x", {"term": "x"}),
+        ("find://{term}{?limit}", "find://x?term=y&other=1", {"term": "x"}),
+        ("find://all{?a,b}", "find://all?b=%26%3D&a=", {"a": "", "b": "&="}),
+        ("find://all{?a,b}", "find://allx?a=1", None),
+    ],
+)
+def test_matching(template, uri, values):
+    assert UriTemplate(template).match(uri) == values
+
+
+@pytest.mark.parametrize("template", ["files://{+path}", "files://{path*}"])
+@pytest.mark.parametrize(
+    "path", ["..", "../a", "a/../b", "a/..", "%2e%2E/a", "a%2F..%2Fb", "a\\..\\b", "a%00", "%ff"]
+)
+def test_dangerous_values_are_refused(template, path):
+    with pytest.raises(MCPError) as caught:
+        UriTemplate(template).match(f"files://{path}")
+    assert caught.value.code == INVALID_PARAMS
+
+
+@pytest.mark.parametrize(
+    "uri", ["files://..%2Fa", "files://a?path=../b", "files://a?path=%2E%2E", "files://a?path=%00"]
+)
+def test_segments_and_query_values_are_guarded_too(uri):
+    with pytest.raises(MCPError, match=r"'\.\.' segment or a NUL"):
+        UriTemplate("files://{name}{?path}").match(uri)
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("a://{x}{y}", "ambiguous"),
+        ("a://{+x}/{y*}", "ambiguous"),
+        ("a://{x}/{x}", "twice"),
+        ("a://{x}{?x}", "twice"),
+        ("a://{x", "stray brace"),
+        ("a://{x}}", "stray brace"),
+        ("a://{}", "not supported"),
+        ("a://{#x}", "not supported"),
+        ("a://{x:3}", "not supported"),
+        ("a://{?x}/b", "not supported"),
+        ("a://b{?x}\n", "not supported"),
+        ("a://b?c={x}{?y}", "two queries"),
+    ],
+)
+def test_bad_templates_are_refused(template, message):
+    with pytest.raises(ValueError, match=message):
+        UriTemplate(template)
+
+
+def test_names_are_in_order():
+    assert UriTemplate("a://{z}/{+y}{?x,w}").names == ("z", "y", "x", "w")
+
+
+@seeded
+@given(st.text(st.characters(codec="utf-8", exclude_characters=".\0"), min_size=1))
+def test_an_expanded_value_comes_back(text):
+    escaped = quote(text, safe="")
+    values = UriTemplate("a://{x}/{+y}{?z}").match(f"a://{escaped}/{escaped}?z={escaped}")
+    assert values == dict.fromkeys("xyz", text)
+
+
+@seeded
+@given(st.data(), st.lists(st.text("a-/", min_size=1, max_size=2), max_size=3), st.integers(0, 4))
+def test_it_matches_whatever_backtracking_would(data, separators, spanning):
+    suffixes = list(enumerate([*separators, data.draw(st.text("a-/", max_size=1))]))
+    template = "".join(f"{{{'+' * (at == spanning)}v{at}}}{text}" for at, text in suffixes)
+    pattern = "".join((".+" if at == spanning else "[^/]+") + text for at, text in suffixes)
+    uri = "".join(data.draw(st.text("aa--/", max_size=3)) + text for _, text in suffixes)
+    values = UriTemplate(template).match(uri)
+    assert (values is not None) == bool(re.fullmatch(pattern, uri))
+    assert values is None or "".join(values[f"v{at}"] + text for at, text in suffixes) == uri
+
+
+@pytest.mark.parametrize(
+    ("template", "unit", "end"),
+    [
+        ("{a}-{b}-{c}-{d}", "-", "/"),
+        ("{a}-{+b}-{c}-{d}!", "-", "/!"),
+        ("{a}aab{b}", "a", ""),
+        ("{+a}baa{b}", "a", ""),
+        ("{+a}", "%41/.", ""),
+        ("{a}{?b}", "x?&b=%41", ""),
+    ],
+)
+def test_time_is_linear(template, unit, end):
+    match = UriTemplate(template).match
+
+    def cost(repeats, number):
+        uri = unit * repeats + end
+        timer = timeit.Timer(lambda: match(uri), timer=time.process_time)
+        return min(timer.repeat(repeat=5, number=number))
+
+    # The same bytes in all. Were time quadratic, the long URI would cost 50 times as much.
+    assert cost(20_000, number=1) <= 10 * cost(400, number=50)
