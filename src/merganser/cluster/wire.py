@@ -1,0 +1,42 @@
+"""The packets that workers exchange, over either back end."""
+
+import struct
+
+# In every packet, directory name and Redis key, so that workers of two formats never meet.
+VERSION = 1
+
+REQUEST = 1  # Caller: serve this.
+CREDIT = 2  # Caller: I have read this many more bytes.
+CANCEL = 3  # Caller: stop.
+AWAITING = 4  # Caller: these calls are open on my side.
+PART = 5  # Server: a piece of a frame.
+FRAME = 6  # Server: a frame, or its last piece.
+END = 7  # Server: that was all.
+FAILED = 8  # Server: there will be no proper end.
+SERVING = 9  # Server: these calls are open on my side.
+BROADCAST = 10
+MISSED = 11  # I have dropped broadcasts.
+HELLO = 12
+GOODBYE = 13
+
+_HEADER = struct.Struct("!BBQI")  # version, kind, call, length of the payload
+
+Packet = tuple[int, int, bytes]
+
+
+def pack(kind: int, call: int = 0, payload: bytes = b"") -> bytes:
+    return _HEADER.pack(VERSION, kind, call, len(payload)) + payload
+
+
+def unpack(data: bytes | bytearray, start: int = 0) -> tuple[list[Packet], int]:
+    """The whole packets from `start` on, and where they end."""
+    packets = []
+    while (body := start + _HEADER.size) <= len(data):
+        version, kind, call, length = _HEADER.unpack_from(data, start)
+        if version != VERSION:
+            raise ValueError(f"Expected a packet of format {VERSION}, got {version}")
+        if body + length > len(data):
+            break
+        start = body + length
+        packets.append((kind, call, bytes(data[body:start])))
+    return packets, start
