@@ -92,7 +92,8 @@ class RefusalError(MCPError):
         data: Any = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(status if status in _HTTP_STATUS else INVALID_REQUEST, message, data)
+        general = INTERNAL_ERROR if status >= 500 else INVALID_REQUEST
+        super().__init__(status if status in _HTTP_STATUS else general, message, data)
         self.status = status
         self.headers = dict(headers or {})
 

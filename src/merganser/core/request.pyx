@@ -69,7 +69,9 @@ cdef class Request:
         elif is_named(name, size, "accept"):
             self.accept = joined(self.accept, value)
         elif is_named(name, size, "content-length"):
-            self.content_length = parse_length(value) if type(value) is bytes else -1
+            self.content_length = parse_length(
+                value if type(value) is bytes else str(value).encode()
+            )
         elif is_named(name, size, "mcp-session-id"):
             self.session_id = joined(self.session_id, value) or None
         elif is_named(name, size, "authorization"):

@@ -24,8 +24,21 @@ Next: TypeAlias = Callable[["Call"], Awaitable[Result]]
 Middleware: TypeAlias = Callable[["Call", Next], Awaitable[Result]]
 
 _BUILT_IN_NAMESPACES = frozenset(
-    "completion elicitation initialize logging notifications ping prompts resources roots "
-    "sampling server subscriptions tools".split()
+    [
+        "completion",
+        "elicitation",
+        "initialize",
+        "logging",
+        "notifications",
+        "ping",
+        "prompts",
+        "resources",
+        "roots",
+        "sampling",
+        "server",
+        "subscriptions",
+        "tools",
+    ]
 )
 
 

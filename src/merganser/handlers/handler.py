@@ -11,9 +11,9 @@ from typing import Any, Literal, TypedDict
 from msgspec import UNSET, UnsetType
 
 from merganser.errors import INVALID_PARAMS, ArgumentError, MCPError
-from merganser.schema import Icon
 from merganser.handlers.context import Context
 from merganser.handlers.signature import inspect_handler
+from merganser.schema import Icon
 
 logger = logging.getLogger("merganser")
 

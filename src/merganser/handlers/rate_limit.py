@@ -36,7 +36,8 @@ class RateLimit:
 
     async def __call__(self, call: Call, next: Next) -> Result:
         if call.method in self._methods:
-            self._spend(call.ctx.auth.subject or (call._run.call.request.client,))
+            address = call._run.call.request.client or (None,)
+            self._spend(call.ctx.auth.subject or (address[0],))
         return await next(call)
 
     def _spend(self, caller: object) -> None:

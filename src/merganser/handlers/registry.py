@@ -91,6 +91,11 @@ class Registry:
         self.resources: Catalog[Resource] = catalog("resources", "resources")
         self.templates: Catalog[Resource] = catalog("resourceTemplates", "resources")
 
+    def catalog_of(self, item: Tool | Prompt | Resource) -> Catalog[Any]:
+        if isinstance(item, Resource):
+            return self.templates if item.template.names else self.resources
+        return self.tools if isinstance(item, Tool) else self.prompts
+
     def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         """The resource with this URI, or else the first template that matches, with its values."""
         if (resource := self.resources.items.get(uri)) is not None:

@@ -34,8 +34,6 @@ class Resource:
         style: Style,
         **options: Unpack[ResourceOptions],
     ) -> None:
-        if not isinstance(uri, str) or not uri:
-            raise TypeError('A resource needs its URI, as in @mcp.resource("notes://all")')
         self.key = uri
         self.template = UriTemplate(uri)
         self.handler = Handler(function, style, options, ResourceOptions, text_arguments=True)

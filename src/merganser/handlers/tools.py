@@ -1,21 +1,19 @@
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import CodeType, CoroutineType
-from typing import Any, Literal, TypedDict, Unpack, get_args
+from typing import Any, Literal, Unpack
 
 import msgspec
 
-from merganser.core.codec import encode
 from merganser.core.tool import CompiledTool
 from merganser.handlers import content
-from merganser.handlers.handler import ListingOptions, Handler, Style, name_of, or_unset
+from merganser.handlers.handler import Handler, ListingOptions, Style, name_of, or_unset
 from merganser.handlers.signature import inspect_output
 from merganser.protocol import mirrors
 from merganser.protocol.revisions import Revision
 from merganser.schema import (
     CallToolResult,
     ContentBlock,
-    Icon,
     InputRequiredResult,
     ToolAnnotations,
     ToolInfo,

@@ -104,6 +104,16 @@ def diagnose(body: bytes) -> tuple[str | int | None, MCPError]:
     return request_id, MCPError(errors.INVALID_PARAMS, f"Bad _meta: {cause}", errors.BAD_METADATA)
 
 
+def id_in(body: bytes) -> bytes | None:
+    """The JSON of a request's id, for an error that comes before the router."""
+    try:
+        message = decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    is_request = message.method is not None and isinstance(message.id, str | int)
+    return msgspec.json.encode(message.id) if is_request else None
+
+
 def whole_number_id(request_id: object) -> int:
     # Some languages write every number as a float.
     if isinstance(request_id, float) and request_id.is_integer():

@@ -96,4 +96,10 @@ def before_session(method: str, version: str | None, request: "Request") -> Revi
         raise bad_metadata("protocolVersion", "a string")
     if claimed is None:
         raise bad_metadata("protocolVersion", "a string, unless initialize has opened a session")
-    raise RefusalError(400, f"{claimed} needs a session: send initialize, then Mcp-Session-Id")
+    raise without_session(claimed, request)
+
+
+def without_session(version: str, request: "Request") -> MCPError:
+    if version not in supported(request):
+        return unsupported(version, request)
+    return RefusalError(400, f"{version} needs a session: send initialize, then Mcp-Session-Id")

@@ -5,7 +5,13 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any
 
-from merganser.errors import MCPError, MissingCapabilityError, ResultError, ToolError
+from merganser.errors import (
+    MCPError,
+    MissingCapabilityError,
+    RefusalError,
+    ResultError,
+    ToolError,
+)
 from merganser.handlers.content import text_block
 from merganser.protocol.envelope import quoted
 
@@ -31,6 +37,16 @@ def as_tool_result(run: "Run", error: BaseException) -> dict[str, Any]:
         raise error
     text = str(error) if told or isinstance(error, ToolError) else _report(run, error)
     return {"content": [text_block(text or "The tool failed.")], "isError": True}
+
+
+def as_refusal(what: str, error: BaseException, debug: bool) -> MCPError:
+    """For user code that runs before any call does: a verifier, or a view's constructor."""
+    if isinstance(error, MCPError):
+        return error
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    if isinstance(error, GeneratorExit) or (task is not None and task.cancelling()):
+        raise error
+    return RefusalError(500, report(what, error, debug))
 
 
 def report(what: str, error: BaseException, debug: bool) -> str:

@@ -1,5 +1,6 @@
 """Who is calling, and the refusals of an OAuth resource server."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -31,6 +32,21 @@ class Guard:
             "bearer_methods_supported": ["header"],
             **({"scopes_supported": self._scopes} if self._scopes else {}),
         }
+
+    def check(self, request: Request) -> Awaitable[None] | None:
+        """Most verifiers answer at once, and then there is nothing to await."""
+        assert self.authenticate is not None
+        result = self.authenticate(request)
+        if type(result) is not AuthResult and inspect.isawaitable(result):
+            return self._accept_later(request, result)
+        self.accept(request, result)
+        return None
+
+    async def _accept_later(self, request: Request, result: Awaitable[AuthResult]) -> None:
+        self.accept(request, await result)
+
+    def expired(self) -> RefusalError:
+        return self._refusal(UNAUTHORIZED, "the token has expired", {"error": "invalid_token"})
 
     def accept(self, request: Request, result: object) -> None:
         if not isinstance(result, AuthResult):

@@ -2,6 +2,7 @@
 its asks take."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import types
@@ -91,7 +92,11 @@ async def _call(
     else:
         value = function(**arguments)
     # Besides `async def`: a plain decorator around one.
-    return await value if inspect.iscoroutine(value) else value
+    if not inspect.iscoroutine(value):
+        return value
+    with contextlib.closing(value):
+        run.require_loop()
+        return await value
 
 
 async def _within_timeout(

@@ -1,5 +1,6 @@
 """The methods by which a client finds out about a server, opens a session and sets it up."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from merganser.errors import INVALID_REQUEST, MCPError
 from merganser.handlers.extensions import Call, Extensions
 from merganser.protocol import revisions
-from merganser.protocol.envelope import read_params
+from merganser.protocol.envelope import quoted, read_params
 from merganser.runtime import failures
 from merganser.runtime.run import Run
 from merganser.runtime.sessions import Session
@@ -85,7 +86,7 @@ async def set_log_level(run: Run) -> bytes:
     return b"{}"
 
 
-async def receive_one_way(run: Run, calls: dict[object, Run] | None) -> None:
+async def receive_one_way(run: Run, calls: Mapping[object, Run] | None) -> None:
     """Act on a notification, or on the answer to an ask. Neither is ever replied to.
 
     `calls` are those that the sender may cancel.
@@ -99,13 +100,15 @@ async def receive_one_way(run: Run, calls: dict[object, Run] | None) -> None:
             return
         if call.method == "notifications/cancelled" and calls is not None:
             request_id = run.params.get("requestId")
-            if isinstance(request_id, str | int | float) and request_id in calls:
-                calls[request_id].stop()
+            target = calls.get(request_id) if isinstance(request_id, str | int | float) else None
+            # A task has outlived its request, and only tasks/cancel ends it.
+            if target is not None and target.task is None:
+                target.stop()
         if extensions is not None:
             handled, _ = await extensions.before_dispatch(Call(run))
             namespace, _, action = call.method.partition("/")
             capability = extensions.capabilities.get(namespace)
             if not handled and capability is not None and action in capability.handlers:
                 await capability._answer(action, run.params, Call(run).ctx)
-    except Exception as error:
-        failures.as_protocol_error(run, error)
+    except BaseException as error:
+        failures.as_refusal(quoted(call.method), error, run.service.debug)

@@ -42,6 +42,20 @@ class EventSink(Sink, Protocol):
     async def until_ended(self) -> None: ...
 
 
+class _Nowhere:
+    streams = False
+
+    async def emit(self, message: bytes, answer: asyncio.Future[Any] | None = None) -> None:
+        pass
+
+    async def finish(self, reply: Reply | None) -> None:
+        pass
+
+
+NOWHERE: Outlet = _Nowhere()
+"""For a message that gets no reply, or whose reply is returned rather than sent."""
+
+
 class BatchOutlet:
     """Collects the replies of a batch's calls, to send them as one array."""
 

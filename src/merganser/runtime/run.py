@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from merganser.auth.bearer import ANONYMOUS
 from merganser.auth.result import AuthResult
 from merganser.core.call import Call
 from merganser.core.codec import Reply, encode
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from merganser.runtime.worker import Worker
 
 T = TypeVar("T")
-
-ANONYMOUS = AuthResult()
 
 
 class NeedsLoop(BaseException):
@@ -60,6 +59,8 @@ class Run:
         self.outlet = outlet
         self.session: Session | None = None if call.stateless else call.request.session
         self._worker = worker
+        if (view := call.request.view) is not None:
+            view._run = self
 
     # Running
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -11,8 +11,11 @@ from merganser.cluster.base import Cluster
 from merganser.core.request import Request
 from merganser.core.router import Route, Router
 from merganser.handlers.extensions import Call, Extensions
+from merganser.handlers.prompts import Prompt
 from merganser.handlers.registry import Registry
+from merganser.handlers.resources import Resource
 from merganser.handlers.results import Results
+from merganser.handlers.tools import Tool
 from merganser.limits import Limits
 from merganser.protocol.tokens import Signer
 from merganser.runtime import lifecycle, methods, subscriptions, tasks
@@ -55,6 +58,20 @@ class Service:
         )
 
     # What is offered
+
+    def add(self, item: Tool | Prompt | Resource) -> bool:
+        """Whether it replaced another."""
+        if isinstance(item, Tool):
+            if item.task is not None:
+                self.offer("tasks")
+        elif item.completions:
+            self.offer("completions")
+        if item.handler.context_parameter or item.handler.is_method:
+            self.offer("logging")
+        catalog = self.registry.catalog_of(item)
+        replaces = item.key in catalog.items
+        catalog.add(item)
+        return replaces
 
     def offer(self, feature: str) -> None:
         """Serve and advertise a feature from now on, even once its last item is removed."""
@@ -114,17 +131,31 @@ class Service:
                 worker.publish(key, head)
                 through_cluster |= worker.cluster is not None
 
+    # Requests
+
+    def prepare(self, request: Request) -> None:
+        request.extensions = self.extensions
+        if self.open_view is not None:
+            request.can_listen &= self.sends_notifications
+            request.view = self.open_view(request)
+
+    def identify(self, request: Request) -> Awaitable[None] | None:
+        """Prepare a request and find out its caller. Await what this returns."""
+        self.prepare(request)
+        # Without HTTP there are no credentials: the transport names the caller.
+        if self.guard.authenticate is None or not request.over_http:
+            return None
+        return self.guard.check(request)
+
     # Workers
 
     def worker(self, shares_machine: bool = False) -> Worker:
         """The worker of the running loop. Await its `started` before use."""
         loop = asyncio.get_running_loop()
         if loop not in self.workers:
-            self.workers[loop] = Worker(self, shares_machine)
+            self.workers[loop] = worker = Worker(self, shares_machine)
+            worker.cleanups.callback(self.workers.pop, loop)
         return self.workers[loop]
-
-    def forget(self, worker: Worker) -> None:
-        self.workers.pop(worker.loop, None)
 
     def make_cluster(self, worker: Worker, shares_machine: bool) -> Cluster | None:
         if self.redis_url:

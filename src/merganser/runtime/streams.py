@@ -128,7 +128,10 @@ class Streams:
 
     def check_room(self) -> None:
         limit = self._limits.resumable_streams
-        if len(self._calls) >= limit and sum(not s.delivered for s in self._calls.values()) >= limit:
+        if (
+            len(self._calls) >= limit
+            and sum(not s.delivered for s in self._calls.values()) >= limit
+        ):
             raise RefusalError(
                 TOO_MANY_REQUESTS,
                 f"The session has {limit} unfinished streams (Limits.resumable_streams)",

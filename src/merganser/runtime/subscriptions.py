@@ -43,7 +43,9 @@ async def listen(run: Run) -> bytes:
         try:
             agreed = await _subscribe(run, listener)
             params = {**meta, "notifications": agreed}
-            await sink.emit(encode(notification("notifications/subscriptions/acknowledged", params)))
+            await sink.emit(
+                encode(notification("notifications/subscriptions/acknowledged", params))
+            )
             while not listener.closed:
                 await listener.wait()
                 if frames := listener.take(framing):

@@ -31,8 +31,11 @@ _STREAMS_NEAR_GRANIANS_DEFAULT = 200
 
 
 class Worker:
-    def __init__(self, service: "Service", shares_machine: bool) -> None:
-        """`shares_machine`: whether other processes of this server may be running here."""
+    def __init__(self, service: "Service", shares_machine: bool, serves: bool = True) -> None:
+        """`shares_machine`: whether other processes of this server may be running here.
+
+        A worker that does not serve only publishes, and has no lifespan.
+        """
         self.service = service
         self.limits = limits = service.limits
         self.loop = asyncio.get_running_loop()
@@ -45,6 +48,7 @@ class Worker:
         self.running: set[Run] = set()
         self.draining = self.closed = self.warns_of_backpressure = False
         self.lifespan: Any = None
+        self.cleanups = contextlib.ExitStack()
         self.channels: dict[bytes, Callable[[bytes, Send], Awaitable[None]]] = {}
         """Who serves other workers' requests, by their first byte."""
         self.hub = Hub(self.loop, limits)
@@ -64,7 +68,7 @@ class Worker:
         self._closing = asyncio.Event()
         self._timer = self.loop.call_later(self.tick, self._sweep)
         # One task enters and leaves the lifespan, as cancel scopes inside it require.
-        self._life = self.loop.create_task(self._live())
+        self._life = self.loop.create_task(self._live(serves))
 
     async def started(self) -> None:
         await asyncio.shield(self._started)
@@ -131,13 +135,14 @@ class Worker:
 
     # Start-up and shutdown
 
-    async def _live(self) -> None:
+    async def _live(self, serves: bool) -> None:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 if self.cluster is not None:
                     await self.cluster.start()
                     stack.push_async_callback(self.cluster.close)
-                self.lifespan = await self.service.enter_lifespan(stack)
+                if serves:
+                    self.lifespan = await self.service.enter_lifespan(stack)
                 self._started.set_result(None)
                 # A loop that ends without telling us cancels this task. Close properly even so.
                 with contextlib.suppress(asyncio.CancelledError):
@@ -146,6 +151,8 @@ class Worker:
         except Exception as error:
             if self._started.done():
                 logger.exception("The server did not shut down cleanly")
+            elif not serves:
+                logger.error("Notifications were not published: %s", error)
             else:
                 self._started.set_exception(error)
         finally:
@@ -153,7 +160,7 @@ class Worker:
             self._started.cancel()
             self._timer.cancel()
             self.threads.close()
-            self.service.forget(self)
+            self.cleanups.close()
 
     def drain(self) -> None:
         """End the streams, and give the running calls their deadline."""
@@ -173,6 +180,8 @@ class Worker:
         self.closed = True
         for run in list(self.running):
             run.stop(busy("The server shut down before the call finished"))
+        # A stalled connection keeps the HTTP server from ever telling us to close.
+        self.close_soon()
 
     async def _wind_down(self) -> None:
         self.drain()
@@ -184,6 +193,12 @@ class Worker:
         if self._background:
             await asyncio.wait(self._background, timeout=_UNWIND_SECONDS)
 
-    async def close(self) -> None:
+    def close_soon(self) -> None:
         self._closing.set()
+
+    async def close(self) -> None:
+        self.close_soon()
+        await self.until_closed()
+
+    async def until_closed(self) -> None:
         await asyncio.shield(self._life)

@@ -1,0 +1,4 @@
+from merganser.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="merganser")

@@ -1,0 +1,22 @@
+"""The `merganser` command."""
+
+from typing import Any
+
+import click
+
+from merganser.cli.serve import demo, serve
+from merganser.launch.options import LaunchError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LaunchError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, commands=[serve, demo])
+@click.version_option(package_name="merganser")
+def main() -> None:
+    """Serve and try out MCP servers."""

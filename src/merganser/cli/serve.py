@@ -1,0 +1,58 @@
+import functools
+from typing import Any, cast
+
+import click
+
+from merganser.cli.target import load_target
+from merganser.launch.options import ServeOptions
+from merganser.launch.run import serve_stdio
+from merganser.transports.stdio import claim_pipes
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_HOST = click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+_PORT = click.option("--port", type=click.IntRange(0, 65535), help="[default: 8000]")
+_WORKERS = click.option("--workers", type=click.IntRange(1), help="Processes.  [default: 1]")
+_STDIO = click.option("--stdio", is_flag=True, help="Serve one client on stdin and stdout.")
+
+
+@click.command()
+@click.argument("target")
+@_HOST
+@_PORT
+@_WORKERS
+@click.option("--redis", metavar="URL", help="Join other machines through Redis or Valkey.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
+@_STDIO
+@click.option("--scopes", help="The scopes of the stdio client, separated by spaces.")
+@click.option("--ssl-certificate", type=_FILE, help="Serve HTTPS with this certificate.")
+@click.option("--ssl-keyfile", type=_FILE, help="Its key, in PKCS #8.")
+@click.option("--ssl-keyfile-password", help="The key's password.")
+@click.option("--ssl-protocol-min", type=click.Choice(["tls1.2", "tls1.3"]), help="[default: 1.3]")
+@click.option("--ssl-ca", type=_FILE, help="The authority of clients' certificates.")
+@click.option("--ssl-crl", type=_FILE, multiple=True, help="A list of revoked ones.")
+@click.option("--ssl-client-verify", is_flag=True, help="Require a client certificate.")
+def serve(target: str, stdio: bool, **given: Any) -> None:
+    """Serve TARGET: module:name or file.py[:name], a server or a view class."""
+    _serve(target, stdio, given)
+
+
+@click.command()
+@_HOST
+@_PORT
+@_WORKERS
+@_STDIO
+def demo(stdio: bool, **given: Any) -> None:
+    """Serve an example of every feature."""
+    _serve("merganser.demo:mcp", stdio, given)
+
+
+def _serve(target: str, stdio: bool, given: dict[str, Any]) -> None:
+    chosen = {name: value for name, value in given.items() if value or type(value) is int}
+    options = cast(ServeOptions, chosen)
+    if stdio:
+        claim_pipes()  # before the import, which may print
+        serve_stdio(load_target(target), options)
+    else:
+        from merganser.launch.supervisor import serve_http
+
+        serve_http(functools.partial(load_target, target), options)

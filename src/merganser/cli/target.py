@@ -1,0 +1,107 @@
+"""From `module:name` or `file.py[:name]` to a server."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from merganser.launch.child import users_traceback
+from merganser.launch.options import LaunchError
+from merganser.server import MCPServer
+from merganser.view.base import MCPView
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The module or file, and the name in it, which may be empty. A drive's colon splits nothing."""
+    found = re.fullmatch(r"(.+?)(?::([\w.]*))?", target, re.DOTALL)
+    if found is None:
+        raise LaunchError("TARGET is module:name or file.py[:name]")
+    return found[1], found[2] or ""
+
+
+def is_file(source: str) -> bool:
+    return source.endswith(".py") or "/" in source or os.sep in source
+
+
+def load_target(target: str) -> MCPServer:
+    source, name = split_target(target)
+    module = _import_file(Path(source)) if is_file(source) else _import(source, Path.cwd())
+    found: object = module
+    for part in (name or _only_server_in(module, source)).split("."):
+        if not hasattr(found, part):
+            others = ", ".join(_servers_in(module))
+            raise LaunchError(
+                f"{source} has no {name!r}" + (f". It has: {others}" if others else "")
+            )
+        found = getattr(found, part)
+    if isinstance(found, type) and issubclass(found, MCPView):
+        return found.as_server()
+    if not isinstance(found, MCPServer):
+        kind = type(found).__name__
+        raise LaunchError(f"{target} is a {kind}, not an MCPServer or an MCPView class")
+    return found
+
+
+def _servers_in(module: ModuleType) -> list[str]:
+    """Its servers or, failing those, the views that it defines. Each object counts once."""
+    members = vars(module).items()
+    servers = {id(value): name for name, value in members if isinstance(value, MCPServer)}
+    return list(servers.values()) or [
+        name
+        for name, value in members
+        if isinstance(value, type)
+        and issubclass(value, MCPView)
+        and value.__module__ == module.__name__
+    ]
+
+
+def _only_server_in(module: ModuleType, source: str) -> str:
+    names = _servers_in(module)
+    if not names:
+        raise LaunchError(f"{source} has no MCPServer and no MCPView class")
+    if len(names) > 1:
+        choices = " or ".join(f"{source}:{name}" for name in names)
+        raise LaunchError(f"{source} has several servers. Name one: {choices}")
+    return names[0]
+
+
+def _import_file(file: Path) -> ModuleType:
+    if not file.is_file():
+        raise LaunchError(f"There is no file {file}")
+    file = file.resolve()
+    parts = [] if file.stem == "__init__" else [file.stem]
+    root = file.parent
+    # Inside a package it is imported as part of it, so that its relative imports work.
+    while (root / "__init__.py").is_file():
+        parts.insert(0, root.name)
+        root = root.parent
+    if "." in file.stem or parts[0] in sys.modules.keys() | sys.stdlib_module_names | {"mcp"}:
+        return _run_file(file)
+    return _import(".".join(parts), root)
+
+
+def _run_file(file: Path) -> ModuleType:
+    """For a file whose name is no module's, or another module's."""
+    spec = importlib.util.spec_from_file_location("__merganser_target__", file)
+    if spec is None or spec.loader is None:
+        raise LaunchError(f"{file} is not a Python file")
+    sys.path.append(str(file.parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise LaunchError(f"Importing {file.name} failed.\n{users_traceback(error)}") from None
+    return module
+
+
+def _import(name: str, root: Path) -> ModuleType:
+    sys.path.insert(0, str(root))
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise LaunchError(f"There is no module {name!r} here or on the Python path") from None
+        raise LaunchError(f"Importing {name} failed.\n{users_traceback(error)}") from None

@@ -1,0 +1,138 @@
+"""The half of MCPServer that registers handlers."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from merganser.handlers.completions import Completable
+from merganser.handlers.handler import ListingOptions, Style
+from merganser.handlers.prompts import Prompt
+from merganser.handlers.resources import Resource, ResourceOptions
+from merganser.handlers.tools import Tool, ToolOptions
+from merganser.runtime.service import Service
+
+logger = logging.getLogger("merganser")
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Decorators:
+    """Each decorator returns its function, which stays callable as it was.
+
+    The `add_` and `remove_` forms also work while the server runs, and tell its clients.
+    """
+
+    _service: Service
+    _style: Style
+
+    # Tools
+
+    @overload
+    def tool(self, name: F, /) -> F: ...
+    @overload
+    def tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, name: Any = None, **options: Unpack[ToolOptions]) -> Any:
+        """Offer a function as a tool. Its signature and docstring give the schema."""
+        if callable(name):
+            return self.tool(**options)(name)
+
+        def register(function: F) -> F:
+            self._declare(Tool(function, name, self._style, **options))
+            return function
+
+        return register
+
+    def add_tool(
+        self, function: Callable[..., Any], name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> None:
+        """Add a tool, or replace the one of that name."""
+        self._service.add(Tool(function, name, self._style, **options))
+
+    def remove_tool(self, name: str) -> None:
+        self._service.registry.tools.remove(name)
+
+    # Prompts
+
+    @overload
+    def prompt(self, name: Callable[P, R], /) -> Completable[P, R]: ...
+    @overload
+    def prompt(
+        self, name: str | None = None, **options: Unpack[ListingOptions]
+    ) -> Callable[[Callable[P, R]], Completable[P, R]]: ...
+    def prompt(self, name: Any = None, **options: Unpack[ListingOptions]) -> Any:
+        """Offer a function as a prompt. It returns text, content or messages."""
+        if callable(name):
+            return self.prompt(**options)(name)
+        return lambda function: self._completable(
+            function, Prompt(function, name, self._style, **options)
+        )
+
+    def add_prompt(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        **options: Unpack[ListingOptions],
+    ) -> None:
+        self._service.add(Prompt(function, name, self._style, **options))
+
+    def remove_prompt(self, name: str) -> None:
+        self._service.registry.prompts.remove(name)
+
+    # Resources
+
+    def resource(
+        self,
+        uri: str = "",
+        name: str | None = None,
+        *,
+        path: str = "",
+        **options: Unpack[ResourceOptions],
+    ) -> Callable[[Callable[P, R]], Completable[P, R]]:
+        """Offer a function as a resource; with `{variables}` in the URI, as a template.
+
+        `path` is mcp-utils-msgspec's name for `uri`.
+        """
+        if not (isinstance(uri := uri or path, str) and uri):
+            raise TypeError('A resource needs its URI, as in @mcp.resource("notes://all")')
+        return lambda function: self._completable(
+            function, Resource(function, uri, name, self._style, **options)
+        )
+
+    resource_template = resource
+
+    def add_resource(
+        self,
+        function: Callable[..., Any],
+        uri: str,
+        name: str | None = None,
+        **options: Unpack[ResourceOptions],
+    ) -> None:
+        self._service.add(Resource(function, uri, name, self._style, **options))
+
+    def remove_resource(self, uri: str) -> None:
+        registry = self._service.registry
+        (registry.templates if uri in registry.templates.items else registry.resources).remove(uri)
+
+    add_resource_template = add_resource
+    remove_resource_template = remove_resource
+
+    def _declare(self, item: Tool | Prompt | Resource) -> None:
+        if self._service.add(item):
+            logger.warning("%r is registered twice: the later one replaces the first", item.key)
+
+    def _completable(self, function: Any, item: Prompt | Resource) -> Any:
+        def completion(argument: str) -> Callable[[F], F]:
+            def register(suggest: F) -> F:
+                item.completions.add(argument, suggest, self._style)
+                self._service.offer("completions")
+                return suggest
+
+            return register
+
+        self._declare(item)
+        with contextlib.suppress(AttributeError):  # A bound method takes no attributes.
+            function.completion = completion
+        return function

@@ -1,0 +1,1 @@
+"""Starting a server's process: on stdio, or under granian."""

@@ -1,0 +1,99 @@
+"""A worker process of our own launcher: it loads the server, and reports how that went."""
+
+import functools
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from merganser.cluster.base import ClusterUnavailableError
+from merganser.launch.options import LaunchError
+
+if TYPE_CHECKING:
+    from merganser.server import MCPServer
+
+# granian stops all the workers if a new one fails again within 5.5 s.
+_PAUSE_AFTER_FAILURE_SECONDS = 6
+
+
+class Ready(NamedTuple):
+    title: str
+    path: str
+    offers: str
+    uses_redis: bool
+    shutdown_seconds: float
+
+
+def load_in_worker(
+    load: Callable[[], "MCPServer"],
+    workers: int,
+    redis_url: str | None,
+    reporter: "Connection[Any, Any]",
+) -> Any:
+    # Until granian sets its own, a forked worker has the parent's handlers, and cannot be stopped.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        server = load()
+    except Exception as error:
+        _fail(reporter, error)
+    server._service.redis_url = redis_url or server._service.redis_url
+    server._app.launched_workers = workers
+    server._app.on_start = functools.partial(_report, reporter, server)
+    return server._app.handle
+
+
+def _stop_with_parent() -> None:
+    """granian's workers would go on serving after their parent was killed."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _report(reporter: "Connection[Any, Any]", server: "MCPServer", error: Exception | None) -> None:
+    if error is not None:
+        _fail(reporter, error)
+    service, registry = server._service, server._service.registry
+    counts = {
+        "tool": len(registry.tools.items),
+        "resource": len(registry.resources.items),
+        "template": len(registry.templates.items),
+        "prompt": len(registry.prompts.items),
+    }
+    offers = ", ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n)
+    title, seconds = f"{server.name} {server.version}", server.limits.shutdown_seconds
+    reporter.send(
+        Ready(title, server.path, offers or "nothing registered", bool(service.redis_url), seconds)
+    )
+
+
+def _fail(reporter: "Connection[Any, Any]", error: Exception) -> NoReturn:
+    """The parent tells the user, and then stops this process."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if isinstance(error, LaunchError | ClusterUnavailableError):
+        reporter.send(str(error))
+    else:
+        reporter.send(f"The server could not start.\n{users_traceback(error)}")
+    time.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
+    os._exit(1)
+
+
+def users_traceback(error: BaseException) -> str:
+    """Without the frames that only lead to the user's code."""
+    described = traceback.TracebackException.from_exception(error)
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    described.stack[:] = [
+        frame
+        for frame in described.stack
+        if not frame.filename.startswith((package, "<frozen"))
+        and "importlib" not in frame.filename
+        and not frame.filename.endswith("contextlib.py")
+    ]
+    return "".join(described.format()).rstrip()

@@ -1,0 +1,232 @@
+"""MCPServer: the object that users hold. It wires the floors below, and has no protocol logic."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
+
+from merganser import environment
+from merganser.auth.result import AuthResult
+from merganser.core.codec import Reply, encode
+from merganser.decorators import Decorators
+from merganser.errors import PARSE_ERROR
+from merganser.handlers.extensions import Capability, HookName, Middleware
+from merganser.handlers.handler import Style, or_unset
+from merganser.handlers.results import Results
+from merganser.launch.options import ServeOptions
+from merganser.limits import Limits
+from merganser.protocol.responses import typed_response
+from merganser.runtime import hub
+from merganser.runtime.guard import Authenticator, Guard
+from merganser.runtime.service import Service
+from merganser.runtime.worker import Worker
+from merganser.schema import (
+    CacheScope,
+    ErrorResponse,
+    Icon,
+    Implementation,
+    MCPErrorResponse,
+    MCPResponse,
+)
+from merganser.transports.background import Background
+from merganser.transports.direct import Direct
+from merganser.transports.http import rsgi
+from merganser.transports.http.app import App
+from merganser.transports.http.origins import Gate
+from merganser.transports.http.types import Receive, Scope, Send
+
+if TYPE_CHECKING:
+    import asyncio
+
+C = TypeVar("C", bound=Capability)
+M = TypeVar("M", bound=Middleware)
+
+# Anything shorter could be guessed from one signed token.
+_SHORTEST_SECRET = 16
+
+
+class MCPServer(Decorators):
+    """An MCP server. The object is an ASGI and an RSGI application.
+
+    Args:
+        instructions: What a model should know to use the server well.
+        cache_ttl_ms: How long clients may keep lists and resources.
+        cache_scope: "public" if those are the same for all callers.
+        path: The HTTP endpoint.
+        lifespan: Makes a context manager, once for each worker; it may take the server. What it
+            yields is `ctx.lifespan`.
+        auth: Takes each HTTP request, and returns or resolves to an `AuthResult`.
+        allowed_origins: The web pages that may call. By default, those on loopback.
+        allowed_hosts: The server's names. By default they are checked only on loopback.
+        secret: Signs request state and ids. Of several, the first signs and all verify.
+        redis_url: Joins the workers of several machines.
+        extra_arguments: Whether an argument that a handler does not take is an error.
+        debug: Send clients the text of unexpected exceptions.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        version: str = "0.0.0",
+        instructions: str = "",
+        cache_ttl_ms: int = 0,
+        cache_scope: CacheScope = "private",
+        *,
+        title: str | None = None,
+        icons: Sequence[Icon | Mapping[str, Any]] | None = None,
+        path: str = "/mcp",
+        lifespan: Callable[..., Any] | None = None,
+        auth: Authenticator | None = None,
+        allowed_origins: Iterable[str] | None = None,
+        allowed_hosts: Iterable[str] | None = None,
+        limits: Limits | None = None,
+        secret: str | bytes | Sequence[str | bytes] | None = None,
+        redis_url: str | None = None,
+        extra_arguments: Literal["forbid", "ignore"] = "forbid",
+        debug: bool | None = None,
+    ) -> None:
+        if extra_arguments not in ("forbid", "ignore"):
+            raise ValueError("extra_arguments must be 'forbid' or 'ignore'")
+        self.name, self.version, self.instructions = name, version, instructions
+        self.path = "/" + path.strip("/")
+        self.limits = limits or Limits()
+        identity = Implementation(name, version, title=or_unset(title), icons=or_unset(icons))
+        self._style = Style(extra_arguments)
+        self._service = service = Service(
+            name=name,
+            instructions=instructions,
+            results=Results(identity, cache_ttl_ms, cache_scope),
+            limits=self.limits,
+            guard=Guard(auth),
+            lifespan=lifespan and _bind_lifespan(lifespan, self),
+            secrets=_read_secrets(environment.items("SECRET") if secret is None else secret),
+            redis_url=redis_url or environment.text("REDIS_URL"),
+            debug=environment.flag("DEBUG") if debug is None else debug,
+        )
+        gate = Gate(
+            environment.items("ALLOWED_ORIGINS") if allowed_origins is None else allowed_origins,
+            environment.items("ALLOWED_HOSTS") if allowed_hosts is None else allowed_hosts,
+        )
+        self._app = App(service, self.path, gate)
+        self._direct = Direct(service)
+        self._announcer = Background(lambda: Worker(service, False, serves=False))
+
+    def __repr__(self) -> str:
+        return f"<MCPServer {self.name!r} {self.version}>"
+
+    # Notifications
+
+    def notify_resource_updated(self, uri: str) -> None:
+        """Tell the resource's subscribers, on every worker. Call it from any thread."""
+        self._publish(hub.RESOURCE + str(uri), None)
+
+    def broadcast(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send a notification to every session. The stateless revision has no stream for it."""
+        head = hub.event_head(method, params)
+        if len(head) > self.limits.ring_bytes // 2:
+            raise ValueError("The notification is over half of Limits.ring_bytes")
+        self._publish(hub.BROADCAST, head)
+
+    def _publish(self, key: str, head: bytes | None) -> None:
+        if self._service.redis_url and not self._service.workers:
+            self._announcer.worker().publish(key, head)
+        else:
+            self._service.publish(key, head)
+
+    # Extensions
+
+    def middleware(self, middleware: M) -> M:
+        """Wrap every request in `async (call, next)`. The first registered is the outermost."""
+        self._service.extend().add_middleware(middleware)
+        return middleware
+
+    def register_hook(self, hook_name: HookName, callback: Callable[..., Any]) -> None:
+        self._service.extend().add_hook(hook_name, callback)
+
+    def unregister_hook(self, hook_name: HookName, callback: Callable[..., Any]) -> None:
+        self._service.extend().remove_hook(hook_name, callback)
+
+    def register_capability(self, name: str, capability: C, alias: str | None = None) -> C:
+        """Have `capability` answer the methods `name/...`."""
+        self._service.extend().add_capability(name, capability, alias)
+        return capability
+
+    def unregister_capability(self, name: str) -> Capability:
+        return self._service.extend().remove_capability(name)
+
+    # Serving
+
+    def run(
+        self, transport: Literal["stdio", "http"] = "stdio", **options: Unpack[ServeOptions]
+    ) -> None:
+        """Serve until the input ends or a signal comes, with the options of `merganser serve`."""
+        from merganser.launch.run import run
+
+        run(self, transport, options)
+
+    def handle_bytes(
+        self,
+        body: bytes,
+        http_headers: Mapping[str, str] | None = None,
+        *,
+        auth: AuthResult | None = None,
+    ) -> Reply:
+        """Answer one stateless request, synchronously.
+
+        The host checks Origin and credentials, and passes the caller as `auth`. With
+        `http_headers`, those that mirror the body are checked.
+        """
+        return self._direct.handle(body, http_headers, auth)
+
+    def handle_message(
+        self,
+        message: Any,
+        http_headers: Mapping[str, str] | None = None,
+        *,
+        auth: AuthResult | None = None,
+    ) -> MCPResponse | None:
+        """`handle_bytes` for a decoded message. A notification gets None."""
+        try:
+            body = encode(message)
+        except (TypeError, RecursionError) as error:
+            return MCPErrorResponse(ErrorResponse(PARSE_ERROR, f"The message is not JSON: {error}"))
+        reply = self._direct.handle(body, http_headers, auth)
+        if not reply.body:
+            return None
+        method = message.get("method") if isinstance(message, Mapping) else None
+        return typed_response(method, reply.body)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app.handle(scope, receive, send)
+
+    def __rsgi__(self, scope: Any, protocol: Any) -> Any:
+        return rsgi.handle(self._app, scope, protocol, self.limits.rsgi_stream_bytes)
+
+    def __rsgi_init__(self, loop: "asyncio.AbstractEventLoop") -> None:
+        loop.run_until_complete(self._app.start_managed())
+
+    def __rsgi_del__(self, loop: "asyncio.AbstractEventLoop") -> None:
+        loop.run_until_complete(self._app.stop())
+
+
+def _bind_lifespan(lifespan: Callable[..., Any], server: MCPServer) -> Callable[[], Any]:
+    if inspect.isasyncgenfunction(lifespan):
+        lifespan = contextlib.asynccontextmanager(lifespan)
+    elif inspect.isgeneratorfunction(lifespan):
+        lifespan = contextlib.contextmanager(lifespan)
+    try:
+        inspect.signature(lifespan).bind()
+    except TypeError:
+        return functools.partial(lifespan, server)
+    return lifespan
+
+
+def _read_secrets(secret: str | bytes | Sequence[str | bytes] | None) -> list[bytes]:
+    given = [secret] if isinstance(secret, str | bytes) else secret or ()
+    secrets = [key.encode() if isinstance(key, str) else key for key in given]
+    if any(len(key) < _SHORTEST_SECRET for key in secrets):
+        raise ValueError(
+            f"A secret needs at least {_SHORTEST_SECRET} bytes: try secrets.token_urlsafe()"
+        )
+    return secrets

@@ -1,0 +1,1 @@
+"""Streamable HTTP: an ASGI application, and an RSGI adapter around it."""

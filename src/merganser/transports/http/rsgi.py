@@ -1,0 +1,86 @@
+"""granian's own interface, in the shape of ASGI."""
+
+from typing import Any
+
+from merganser.transports.http.app import App
+from merganser.transports.http.types import Message
+
+_DISCONNECT = {"type": "http.disconnect"}
+
+
+async def handle(app: App, scope: Any, protocol: Any, stream_bytes: int) -> None:
+    if scope.proto != "http":
+        protocol.close(403)
+        return
+    headers = scope.headers
+    pairs = headers.items()
+    if len(dict(pairs)) != len(headers):
+        # granian leaves out a value that is not ASCII, and such an Origin must not look absent.
+        pairs += [(name, "\ufffd") for name in headers if not headers.get_all(name)]
+    connection = _Connection(protocol, stream_bytes)
+    connection.has_body = scope.method == "POST"
+    connection.sized = "content-length" in headers
+    asgi_scope = {
+        "type": "http",
+        "method": scope.method,
+        "path": scope.path,
+        "headers": pairs,
+        "server": (scope.server.lstrip("["),),
+        "client": (scope.client.rpartition(":")[0],),
+    }
+    try:
+        await app.handle(asgi_scope, connection.receive, connection.send)
+    finally:
+        connection.stream = None
+
+
+class _Connection:
+    has_body = sized = False
+    stream: Any = None
+    """granian ends the response when this is collected."""
+    _chunks: Any = None
+    _start: Any = None
+
+    def __init__(self, protocol: Any, budget: int) -> None:
+        self._protocol = protocol
+        # RSGI has no back-pressure: all that is written to a stalled reader stays in memory.
+        self._budget = budget
+
+    async def receive(self) -> Message:
+        if not self.has_body:
+            await self._protocol.client_disconnect()
+            return _DISCONNECT
+        if self.sized:
+            self.has_body = False
+            try:
+                return {"type": "http.request", "body": await self._protocol()}
+            except RuntimeError:
+                return _DISCONNECT
+        self._chunks = self._chunks or aiter(self._protocol)
+        chunk = await anext(self._chunks, b"")
+        self.has_body = bool(chunk)
+        return {"type": "http.request", "body": chunk, "more_body": self.has_body}
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self._start = message
+            return
+        more = message.get("more_body", False)
+        if self._start is not None:
+            start, self._start = self._start, None
+            headers = [(name.decode(), value.decode()) for name, value in start["headers"]]
+            if not more:
+                self._protocol.response_bytes(start["status"], headers, message["body"])
+                return
+            self.stream = self._protocol.response_stream(start["status"], headers)
+        if not more or self.stream is None or self._budget <= 0:
+            self.stream = None
+            if more:
+                raise ConnectionResetError
+            return
+        self._budget -= len(message["body"])
+        try:
+            await self.stream.send_bytes(message["body"])
+        except RuntimeError:
+            self.stream = None
+            raise ConnectionResetError from None

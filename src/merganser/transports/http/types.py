@@ -1,0 +1,14 @@
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, TypeAlias
+
+from merganser.core.codec import Reply
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Message: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Message]]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+
+
+async def send_reply(send: Send, reply: Reply) -> None:
+    await send(reply._asgi_start())
+    await send({"type": "http.response.body", "body": reply.body})

@@ -1,0 +1,204 @@
+"""MCP over standard input and output, one message to a line."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from queue import SimpleQueue
+from typing import Any
+
+from merganser.auth.result import AuthResult
+from merganser.core.codec import Reply, error_reply, one_line
+from merganser.errors import RefusalError
+from merganser.limits import KIB, MIB
+from merganser.runtime.service import Service
+from merganser.transports.connection import Connection
+
+_CHUNK_BYTES = 64 * KIB
+# With more than this unwritten, whoever has something to send waits.
+_BACKLOG_BYTES = 1 * MIB
+# A file of calls is read no faster than they are answered. But calls that stand still may be
+# waiting for a line that is yet to be read, so the pause ends once none finishes.
+_CALLS_BEFORE_PAUSE = 1_000
+_PAUSE_SECONDS = 0.1
+
+_claimed: tuple[int, int] | None = None
+
+
+def claim_pipes() -> tuple[int, int]:
+    """Keep the real stdin and stdout for MCP. Everyone else, children too, gets null and stderr."""
+    global _claimed
+    if _claimed is None:
+        _claimed = os.dup(0), os.dup(1)
+        with open(os.devnull, "rb") as null:
+            os.dup2(null.fileno(), 0)
+        os.dup2(2, 1)
+        # Only now, so that what was printed earlier and is still buffered goes to stderr too.
+        sys.stdout.flush()
+        sys.stdout = sys.stderr
+        if sys.platform == "win32":
+            import msvcrt
+
+            for descriptor in _claimed:
+                msvcrt.setmode(descriptor, os.O_BINARY)
+    return _claimed
+
+
+def serve(service: Service, auth: AuthResult | None) -> None:
+    stdin, stdout = claim_pipes()
+    new_loop = None
+    if sys.platform != "win32":
+        from uvloop import new_event_loop as new_loop
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(_serve(service, auth, stdin, stdout))
+
+
+async def _serve(service: Service, auth: AuthResult | None, stdin: int, stdout: int) -> None:
+    worker = service.worker()
+    await worker.started()
+    source = _Input(stdin, service.limits.stdio_line_bytes)
+    output = _Output(stdout, on_broken=source.stop)
+    connection = Connection(worker, output, auth)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # Not on Windows, nor off the main thread.
+        with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):
+            worker.loop.add_signal_handler(number, source.stop)
+    try:
+        async for lines in source.batches():
+            for line in lines:
+                if line is None:
+                    limit = service.limits.stdio_line_bytes
+                    reason = f"The line is over {limit} bytes (Limits.stdio_line_bytes)"
+                    await output.finish(error_reply(RefusalError(413, reason)))
+                elif line and not line.isspace():
+                    await connection.receive(line)
+            await output.has_room()
+            await _keep_pace(connection.tasks)
+    finally:
+        # A batch's calls start one turn after the batch does.
+        for _ in range(2):
+            await asyncio.sleep(0)
+        await worker.close()
+        await output.close(service.limits.shutdown_seconds)
+
+
+async def _keep_pace(tasks: set[asyncio.Task[Any]]) -> None:
+    await asyncio.sleep(0)
+    while len(tasks) > _CALLS_BEFORE_PAUSE:
+        done, _ = await asyncio.wait(
+            tasks, timeout=_PAUSE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not done:
+            return
+
+
+def _on_thread(work: Callable[[], None]) -> None:
+    # Threads, since a loop can poll neither a file nor a pipe on Windows.
+    threading.Thread(target=work, name="merganser-stdio", daemon=True).start()
+
+
+class _Input:
+    def __init__(self, descriptor: int, longest_line: int) -> None:
+        self._descriptor = descriptor
+        self._longest = longest_line
+        self._loop = asyncio.get_running_loop()
+        self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
+        self._may_read = threading.Semaphore(2)
+        _on_thread(self._read)
+
+    def stop(self) -> None:
+        self._chunks.put_nowait(b"")
+
+    def _read(self) -> None:
+        chunk = b"start"
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while chunk and self._may_read.acquire():
+                try:
+                    chunk = os.read(self._descriptor, _CHUNK_BYTES)
+                except OSError:
+                    chunk = b""
+                self._loop.call_soon_threadsafe(self._chunks.put_nowait, chunk)
+
+    async def batches(self) -> AsyncIterator[list[bytes | None]]:
+        """The lines of each read. None stands for a line that was too long, and was dropped."""
+        partial, dropping = bytearray(), False
+        while chunk := await self._chunks.get():
+            self._may_read.release()
+            *whole, rest = chunk.split(b"\n")
+            if whole:
+                whole[0] = b"" if dropping else bytes(partial + whole[0])
+                partial, dropping = bytearray(), False
+            lines = [line if len(line) <= self._longest else None for line in whole]
+            if not dropping:
+                partial += rest
+                if len(partial) > self._longest:
+                    partial, dropping = bytearray(), True
+                    lines.append(None)
+            yield lines
+        yield [bytes(partial)]
+
+
+class _Output:
+    """A Sink. What a turn of the loop produces goes out in one write."""
+
+    streams = True
+    prefix = b""
+    suffix = b"\n"
+
+    def __init__(self, descriptor: int, on_broken: Callable[[], None]) -> None:
+        self._descriptor = descriptor
+        self._on_broken = on_broken
+        self._loop = asyncio.get_running_loop()
+        self._pending: list[bytes] = []
+        self._unwritten = 0
+        self._writes: SimpleQueue[bytes] = SimpleQueue()
+        self._written = asyncio.Event()
+        _on_thread(self._write_all)
+
+    async def emit(self, message: bytes, answer: asyncio.Future[Any] | None = None) -> None:
+        await self.write(one_line(message) + b"\n")
+
+    async def finish(self, reply: Reply | None) -> None:
+        if reply is not None and reply.body:
+            self._add(one_line(reply.body) + b"\n")
+
+    async def write(self, frames: bytes) -> None:
+        self._add(frames)
+        await self.has_room()
+
+    async def has_room(self, backlog: int = _BACKLOG_BYTES) -> None:
+        while self._unwritten > backlog:
+            self._written.clear()
+            await self._written.wait()
+
+    async def close(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.has_room(0), seconds)
+
+    def _add(self, frames: bytes) -> None:
+        if not self._pending:
+            self._loop.call_soon(self._flush)
+        self._pending.append(frames)
+        self._unwritten += len(frames)
+
+    def _flush(self) -> None:
+        self._writes.put(b"".join(self._pending))
+        self._pending.clear()
+
+    def _write_all(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while data := self._writes.get():
+                rest = memoryview(data)
+                try:
+                    while rest:
+                        rest = rest[os.write(self._descriptor, rest) :]
+                except OSError:
+                    self._loop.call_soon_threadsafe(self._on_broken)
+                self._loop.call_soon_threadsafe(self._note_written, len(data))
+
+    def _note_written(self, size: int) -> None:
+        self._unwritten -= size
+        self._written.set()

@@ -1,0 +1,1 @@
+"""Servers written as classes, in the style of Duck."""

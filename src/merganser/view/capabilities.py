@@ -1,0 +1,96 @@
+"""`self.capabilities`: the asks in Duck's shape, with plain dicts, and the view's own."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from merganser.errors import AskError
+from merganser.handlers.content import to_messages
+
+if TYPE_CHECKING:
+    from merganser.view.base import MCPView
+
+_ASKS = ("sampling/createMessage", "roots/list", "elicitation/create")
+
+
+class _Asker:
+    def __init__(self, view: "MCPView") -> None:
+        self._view = view
+
+    async def _ask(self, method: str, timeout: float | None, **params: Any) -> dict[str, Any]:
+        given = {name: value for name, value in params.items() if value is not None}
+        return await self._view._running().ask(method, given, None, timeout)
+
+
+class Sampling(_Asker):
+    async def create_message(
+        self,
+        messages: Sequence[Any],
+        max_tokens: int,
+        *,
+        model_preferences: Mapping[str, Any] | None = None,
+        system_prompt: str | None = None,
+        include_context: str | None = None,
+        temperature: float | None = None,
+        stop_sequences: Sequence[str] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        return await self._ask(
+            "sampling/createMessage",
+            timeout,
+            messages=to_messages(messages, self._view._running().call.revision),
+            maxTokens=max_tokens,
+            modelPreferences=model_preferences,
+            systemPrompt=system_prompt,
+            includeContext=include_context,
+            temperature=temperature,
+            stopSequences=stop_sequences,
+        )
+
+
+class Roots(_Asker):
+    async def list_roots(self, timeout: float | None = None) -> list[dict[str, Any]]:
+        return list((await self._ask("roots/list", timeout)).get("roots", ()))
+
+
+class Elicitation(_Asker):
+    async def create(
+        self, message: str, requested_schema: Mapping[str, Any], *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """The client's whole answer: its `action`, and if that is "accept" its `content`."""
+        return await self._ask(
+            "elicitation/create", timeout, message=message, requestedSchema=requested_schema
+        )
+
+
+class ServerRequests(_Asker):
+    async def send_request(
+        self, method: str, params: Mapping[str, Any] | None = None, timeout: float | None = None
+    ) -> dict[str, Any]:
+        run = self._view._running()
+        if run.session is None and method not in _ASKS:
+            raise AskError(
+                f"On {run.call.revision.version} a server cannot send a request such as {method}. "
+                "Use sampling, roots or elicitation, or take the value as an argument."
+            )
+        return await run.ask(method, dict(params or {}), None, timeout)
+
+
+class Capabilities:
+    def __init__(self, view: "MCPView") -> None:
+        self._view = view
+        self.sampling = Sampling(view)
+        self.roots = Roots(view)
+        self.elicitation = Elicitation(view)
+        self.server = self._server_requests = ServerRequests(view)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return getattr(self, name, default)
+
+    def has(self, name: str) -> bool:
+        return hasattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        extensions = self._view.request.extensions
+        if extensions is None or (capability := extensions.find_capability(name)) is None:
+            raise AttributeError(f"No capability is registered as {name!r}")
+        return capability

@@ -1,0 +1,102 @@
+"""Real server processes on free loopback ports."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+COMMANDS = {
+    "merganser": ["merganser", "serve"],
+    "rsgi": ["granian"],
+    "asgi": ["granian", "--interface", "asgi"],
+    "uvicorn": ["uvicorn"],
+}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=15):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    def __init__(self, process, port, log):
+        self.process, self.port, self._log = process, port, log
+        self.origin = f"http://127.0.0.1:{port}"
+        self.url = f"{self.origin}/mcp"
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def workers(self):
+        """The processes that listen on the port."""
+        parent = psutil.Process(self.process.pid)
+        listening = []
+        for process in parent.children() or [parent]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if any(c.status == "LISTEN" for c in process.net_connections("tcp")):
+                    listening.append(process)
+        return listening
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(30)
+
+
+@contextlib.contextmanager
+def serve(target, *options, runner="merganser", env=None, cwd=ROOT):
+    """Serve `module:name`. The options are the runner's own."""
+    port = free_port()
+    options = [str(option) for option in options]
+    command = [sys.executable, "-m", *COMMANDS[runner], target, "--port", str(port), *options]
+    workers = int(options[options.index("--workers") + 1]) if "--workers" in options else 1
+    with tempfile.TemporaryDirectory() as directory:
+        log = Path(directory, "log")
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=os.environ | {"PYTHONUNBUFFERED": "1"} | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        server = Server(process, port, log)
+
+        def ready():
+            assert process.poll() is None, server.log
+            return is_listening(port) and (workers == 1 or len(server.workers()) == workers)
+
+        try:
+            wait_until(ready, 60)
+            yield server
+        finally:
+            try:
+                server.stop()
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
