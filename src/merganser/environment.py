@@ -1,4 +1,4 @@
-"""Deployment settings from MERGANSER_* variables. An argument in the code wins over its variable."""
+"""Deployment settings from MERGANSER_* variables. An argument in the code comes first."""
 
 import os
 

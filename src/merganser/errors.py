@@ -45,16 +45,16 @@ def http_status(code: int, data: object) -> int:
 class MCPError(Exception):
     """A JSON-RPC error. The client sees its code, message and data."""
 
+    code: int
+
     @overload
     def __init__(self, message: str, /) -> None: ...
     @overload
     def __init__(self, code: int, message: str, data: Any = None) -> None: ...
-    def __init__(self, code: int | str, message: str = "", data: Any = None) -> None:  # type: ignore[misc]
-        if isinstance(code, str):
-            code, message = INTERNAL_ERROR, code
-        super().__init__(message)
-        self.code = int(code)
-        self.message = str(message)
+    def __init__(self, code: int | str, message: str = "", data: Any = None) -> None:
+        self.code = INTERNAL_ERROR if isinstance(code, str) else int(code)
+        self.message = code if isinstance(code, str) else str(message)
+        super().__init__(self.message)
         self.data = data
 
 

@@ -96,7 +96,7 @@ def for_revision(block: dict[str, Any], revision: Revision) -> dict[str, Any]:
 
 def to_messages(value: object, revision: Revision) -> list[dict[str, Any]]:
     """Text and content blocks become the user's messages."""
-    messages = []
+    messages: list[dict[str, Any]] = []
     for part in as_list(value):
         role: object = Role.USER
         if isinstance(part, Message):

@@ -186,7 +186,7 @@ class Context:
     async def elicit_url(
         self, message: str, url: str, *, key: str | None = None, timeout: float | None = None
     ) -> Accepted[None] | Refused:
-        """Send the user to a page. Accepting means that they agreed to go, not that they are done."""
+        """Send the user to a page. To accept is to agree to go there, not to be done."""
         answer = await self._elicit({"mode": "url", "message": message, "url": url}, key, timeout)
         return Accepted(None) if answer.action == "accept" else Refused(answer.action)
 
@@ -291,4 +291,6 @@ class SyncContext:
     def elicit(
         self, message: str, schema: Any, *, key: str | None = None, timeout: float | None = None
     ) -> Accepted[Any] | Refused:
-        return self._wait(self._context.elicit(message, schema, key=key, timeout=timeout))
+        asking = self._context.elicit(message, schema, key=key, timeout=timeout)
+        answer: Accepted[Any] | Refused = self._wait(asking)
+        return answer

@@ -115,7 +115,7 @@ def blocks_in_dicts(value: object) -> object:
 def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("type") == "object":
         return schema
-    at_root = {key: schema[key] for key in ("$schema", "$defs") if key in schema}
+    at_root: dict[str, Any] = {key: schema[key] for key in ("$schema", "$defs") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in at_root}
     return {**at_root, "type": "object", "properties": {"result": inner}, "required": ["result"]}
 

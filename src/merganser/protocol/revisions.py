@@ -85,9 +85,9 @@ def before_session(method: str, version: str | None, request: "Request") -> Revi
         raise mismatch("MCP-Protocol-Version", request.version, version)
     if method == "initialize" and version is None and not request.can_open_session:
         raise unknown_method(method, request)
-    if request.can_open_session and (version is None or version in REVISIONS):
-        if method == "initialize" or (method == "ping" and not request.over_http):
-            return NEWEST_WITH_SESSIONS
+    may_come_first = method == "initialize" or (method == "ping" and not request.over_http)
+    if may_come_first and request.can_open_session and (version is None or version in REVISIONS):
+        return NEWEST_WITH_SESSIONS
 
     claimed = version or request.version
     if claimed is not None and claimed not in supported(request):

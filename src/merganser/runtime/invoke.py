@@ -140,4 +140,4 @@ def _resume(call: Call) -> Generator[Any, None, Any]:
             except StopIteration as done:
                 return done.value
         else:
-            return (yield from coroutine)  # type: ignore[misc]
+            return (yield from coroutine)

@@ -74,7 +74,7 @@ class Run:
         try:
             reply = None if self._stopped else await self.answer()
             if self._stopped:
-                reply = self._stop_error and call.fail(self._stop_error)
+                reply = None if self._stop_error is None else call.fail(self._stop_error)
             self.finished = True
             await self.outlet.finish(reply)
         finally:

@@ -99,8 +99,8 @@ class Sessions:
         worker = self._worker
         if len(self.by_id) >= self._limits.sessions:
             raise busy(f"The server has {self._limits.sessions} sessions (Limits.sessions)")
-        id = ids.new_id(worker.service.signer, b"session", worker.id)
-        session = self.by_id[id] = Session(id, worker, revision, principal, capabilities)
+        new_id = ids.new_id(worker.service.signer, b"session", worker.id)
+        session = self.by_id[new_id] = Session(new_id, worker, revision, principal, capabilities)
         return session
 
     def owner_of(self, id: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from merganser.cluster.base import ClusterUnavailableError, WorkerGoneError, WorkerLostError
+from merganser.cluster.base import Cluster, ClusterUnavailableError, WorkerGoneError, WorkerLostError
 from merganser.core.codec import Reply, encode
 from merganser.errors import (
     INTERNAL_ERROR,
@@ -36,7 +36,7 @@ _POLL_INTERVAL_MS = 500
 _CHANNEL = b"t"
 
 
-class _Order(msgspec.Struct):
+class _Order(msgspec.Struct, tag_field="version", tag=1):
     """What a client wants of a task, as it travels to the task's worker."""
 
     action: str
@@ -219,21 +219,18 @@ class Tasks:
         if owner is None or owner == worker.id or worker.cluster is None:
             return self._apply(order)
         try:
-            with contextlib.suppress(WorkerGoneError, WorkerLostError):
-                frames = worker.cluster.forward(owner, _CHANNEL + encode(order))
-                async with contextlib.aclosing(frames):
-                    state: dict[str, Any] | None = parse(await anext(frames))
-                    return state
-            stored = await worker.cluster.load(order.task_id)
-        except ClusterUnavailableError as error:
-            raise busy(str(error)) from None
-        record = None if stored is None else msgspec.json.decode(stored, type=_Record)
-        if record is None or record.principal != order.principal:
-            return None
-        if record.task["status"] != "working":
-            return record.task
-        error_of_death = {"code": INTERNAL_ERROR, "message": "The task's worker has died"}
-        return record.task | _failure(error_of_death)
+            stored = await _load(worker.cluster, order)
+            if stored is not None and stored["status"] != "working":
+                return stored
+            try:
+                return await _ask_owner(worker.cluster, owner, order)
+            except WorkerGoneError:
+                stored = await _load(worker.cluster, order)  # It may have finished as it left.
+        except (ClusterUnavailableError, WorkerLostError) as error:
+            raise busy(f"The task's worker cannot be reached: {error}") from None
+        if stored is None or stored["status"] != "working":
+            return stored
+        return stored | _failure({"code": INTERNAL_ERROR, "message": "The task's worker has died"})
 
     def _apply(self, order: _Order) -> dict[str, Any] | None:
         task = self.by_id.get(order.task_id)
@@ -244,6 +241,25 @@ class Tasks:
 
     async def _serve_peer(self, request: bytes, send: "Send") -> None:
         await send(encode(self._apply(msgspec.json.decode(request, type=_Order))))
+
+
+async def _load(cluster: Cluster, order: _Order) -> dict[str, Any] | None:
+    stored = await cluster.load(order.task_id)
+    record = None if stored is None else msgspec.json.decode(stored, type=_Record)
+    return record.task if record is not None and record.principal == order.principal else None
+
+
+async def _ask_owner(cluster: Cluster, owner: str, order: _Order) -> dict[str, Any] | None:
+    async def ask() -> dict[str, Any] | None:
+        async with contextlib.aclosing(cluster.forward(owner, _CHANNEL + encode(order))) as frames:
+            state: dict[str, Any] | None = parse(await anext(frames))
+            return state
+
+    try:
+        return await ask()
+    except WorkerLostError:
+        # A broken link is not a dead worker. An order may safely be given twice, to find out.
+        return await ask()
 
 
 class _Params(msgspec.Struct):

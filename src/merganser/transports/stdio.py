@@ -49,10 +49,11 @@ def claim_pipes() -> tuple[int, int]:
 
 def serve(service: Service, auth: AuthResult | None) -> None:
     stdin, stdout = claim_pipes()
-    new_loop = None
-    if sys.platform != "win32":
-        from uvloop import new_event_loop as new_loop
-    with asyncio.Runner(loop_factory=new_loop) as runner:
+    if sys.platform == "win32":
+        from asyncio import new_event_loop
+    else:
+        from uvloop import new_event_loop
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(_serve(service, auth, stdin, stdout))
 
 

@@ -44,7 +44,8 @@ class Endpoint:
         if session_id is not None:
             request.session = worker.sessions.by_id.get(session_id)
             if request.session is None and (owner := self._forwarder.owner_of(session_id)):
-                return await self._forwarder.forward(owner, request, body, receive, send)
+                await self._forwarder.forward(owner, request, body, receive, send)
+                return None
         try:
             if (verdict := self._service.identify(request)) is not None:
                 await verdict
@@ -57,9 +58,10 @@ class Endpoint:
 
         call = self._route(body, request)
         if type(call) is not Call:
-            if type(call) is list:
-                return await self._serve_batch(call, request, receive, send)
-            return call  # type: ignore[return-value]
+            if not isinstance(call, list):
+                return call  # type: ignore[return-value]
+            await self._serve_batch(call, request, receive, send)
+            return None
         if call.plain and worker.has_room() and (reply := call.start_on_loop()) is not None:
             return reply
         if call.id_json is None or call.method is None:

@@ -63,7 +63,7 @@ class Gate:
         self._local = _AllowList("allowed_hosts", _LOOPBACK_NAMES)
         self._hosts = None if hosts is None else _AllowList("allowed_hosts", hosts)
         self.known_host: str | None = ""
-        """The last Host that passed whatever the address it came to: the next need not be parsed."""
+        """The last Host that would pass at any address, so that it need not be parsed again."""
         self._known_origin: str | None = None
 
     def check_host(self, host: str | None, scope: Scope) -> None:
