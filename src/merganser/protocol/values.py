@@ -1,10 +1,12 @@
 """Values that msgspec does not encode by itself."""
 
+import datetime
 import os
 import re
 import sys
 from collections import UserString
 from collections.abc import Mapping, Sequence, Set, ValuesView
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -28,6 +30,13 @@ def encode_unknown(value: Any) -> Any:
         return float.__float__(value)
     if isinstance(value, bytes | bytearray):
         return bytes(value)
+    # msgspec knows only the exact classes, and pandas and pendulum return subclasses.
+    if isinstance(value, Decimal):
+        return Decimal(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, datetime.timedelta):
+        return datetime.timedelta.__add__(value, datetime.timedelta())
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     package = cls.__module__.partition(".")[0]

@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 import msgspec
 from msgspec import NODEFAULT, UNSET, UnsetType
 
-from merganser.handlers.signature import decoders, docstrings, hints
+from merganser.handlers.signature import callables, decoders, docstrings, hints
 from merganser.handlers.signature.build import Builder, is_union
 from merganser.handlers.signature.classes import Declared
-from merganser.handlers.signature.metadata import is_field_info
+from merganser.handlers.signature.constraints import Constrained, constrain
+from merganser.handlers.signature.metadata import Header, is_field_info
 from merganser.handlers.signature.records import Field, Fields, Record
 from merganser.handlers.signature.schemas import Definitions, Schema
 from merganser.handlers.signature.shape import Shape
@@ -52,7 +53,7 @@ def inspect_handler(
 ) -> Signature:
     if extra_arguments not in ("forbid", "ignore"):
         raise ValueError("extra_arguments must be 'forbid' or 'ignore'")
-    source, doc, bound = _unwrap(function)
+    source, doc, bound = callables.unwrap(function)
     title = getattr(source, "__qualname__", repr(source))
     description, described = docstrings.split(doc)
     signature = inspect.signature(function)
@@ -65,15 +66,15 @@ def inspect_handler(
     fields: list[Field] = []
     decoded_as: list[Any] = []
     extra: Shape | None = None
-    takes_extra = False
+    var_keyword = None
     for parameter in parameters[method:]:
         if parameter.name == _REQUEST or parameter.name in bound:
             continue
         try:
-            _check_kind(parameter)
+            callables.check_passable(parameter, function)
             annotation = hints.resolve(_or_any(parameter.annotation), source, names)
             if parameter.kind is parameter.VAR_KEYWORD:
-                takes_extra = True
+                var_keyword = parameter.name
                 extra, unpacked = _read_var_keyword(annotation)
                 fields += unpacked
             elif role := _role(annotation, injected):
@@ -88,17 +89,19 @@ def inspect_handler(
         except TypeError as error:
             raise TypeError(f"{title}: parameter {parameter.name!r}: {error}") from error
     for field in fields:
-        field.description = described.get(field.name)
+        has_own = isinstance(field.shape, Constrained) and "description" in field.shape.keywords
+        if field.name in described and not has_own:
+            field.shape = constrain(field.shape, (), {"description": described[field.name]})
 
     closed = extra_arguments == "forbid"
     # A caller must not reach, through **kwargs, a parameter that the schema hides.
-    hidden = {*bound, *signature.parameters, *_own_names(source), _REQUEST}
-    hidden -= {found.name for found in parameters if found.kind is found.VAR_KEYWORD}
+    hidden = {*bound, *signature.parameters, *callables.own_names(source), _REQUEST}
+    hidden.discard(var_keyword or "")
     root = Fields(fields, closed, extra, hidden)
     definitions = Definitions()
     schema = definitions.finish(root.schema(definitions))
     recover = functools.partial(decoders.recover, root, text_arguments)
-    by_hand = takes_extra or text_arguments
+    by_hand = var_keyword is not None or text_arguments
     try:
         returns = hints.resolve(_or_any(signature.return_annotation), source, names)
     except TypeError:
@@ -117,7 +120,7 @@ def inspect_handler(
         ),
         roles,
         _REQUEST in signature.parameters,
-        takes_extra and extra is not None,
+        extra is not None,
         source if inspect.isclass(source) else returns,
         recover if by_hand else decoders.strict_decoder(fields, decoded_as, closed),
         recover,
@@ -126,50 +129,6 @@ def inspect_handler(
 
 def _or_any(annotation: Any) -> Any:
     return Any if annotation is inspect.Parameter.empty else annotation
-
-
-def _unwrap(function: Any) -> tuple[Any, str | None, set[str]]:
-    """The function that holds the annotations, its docstring, and the names a partial has bound."""
-    if not callable(function):
-        raise TypeError(f"{function!r} is not callable")
-    for candidate in (function, type(function).__call__):
-        if inspect.isgeneratorfunction(candidate) or inspect.isasyncgenfunction(candidate):
-            name = getattr(function, "__qualname__", repr(function))
-            raise TypeError(f"{name} is a generator: return a list, and report progress on the way")
-    bound: set[str] = set()
-    doc = None
-    while True:
-        if isinstance(function, functools.partial):
-            doc = doc or vars(function).get("__doc__")
-            bound.update(function.keywords)
-            function = function.func
-        elif inspect.ismethod(function):
-            doc = doc or function.__doc__ or inspect.getdoc(function)
-            function = function.__func__
-        elif hasattr(function, "__wrapped__"):
-            doc = doc or function.__doc__
-            function = function.__wrapped__
-        elif inspect.isroutine(function) or inspect.isclass(function):
-            return function, doc or function.__doc__, bound
-        else:
-            call = type(function).__call__
-            if not inspect.isfunction(call):
-                return function, doc, bound
-            doc = doc or call.__doc__ or function.__doc__
-            function = call
-
-
-def _own_names(source: Any) -> tuple[str, ...]:
-    """Includes `self`, which the signature of a bound method leaves out."""
-    code = getattr(source, "__code__", None)
-    return code.co_varnames[code.co_posonlyargcount : code.co_argcount] if code else ()
-
-
-def _check_kind(parameter: inspect.Parameter) -> None:
-    if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise TypeError("it is positional-only, but arguments are passed by name")
-    if parameter.kind is parameter.VAR_POSITIONAL:
-        raise TypeError("arguments are passed by name, so *args can take none; use a list")
 
 
 def _role(annotation: Any, injected: Mapping[type, str]) -> str | None:
@@ -203,6 +162,8 @@ def _read_parameter(parameter: inspect.Parameter, annotation: Any) -> tuple[Fiel
         annotation, default = Annotated[annotation, default], NODEFAULT
     elif isinstance(default, dataclasses.Field | type(msgspec.field())):
         raise TypeError("field() belongs in a class; give the default itself")
+    elif isinstance(default, Header):
+        raise TypeError(f"write it as Annotated[str, {default!r}]")
     name = parameter.name
     builder = Builder()
     shape = _described(builder.shape(annotation))

@@ -145,6 +145,7 @@ class Builder:
         if has_hook or is_pydantic_dataclass:
             return self._foreign(annotation)
         if issubclass(cls, enum.Enum):
+            self.native &= not issubclass(cls, enum.Flag)  # msgspec takes negative flags.
             return choice_of(cls)
         if cls is tuple:
             if annotation in (tuple, typing.Tuple) or args[1:] == (...,):  # noqa: UP006

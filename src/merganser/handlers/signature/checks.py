@@ -110,7 +110,10 @@ class _Translation:
 def _limited(kind: Any, keywords: dict[str, str], schema: Schema) -> Any:
     limits = {name: schema[keyword] for name, keyword in keywords.items() if keyword in schema}
     if kind is int:
-        limits = {name: _ROUNDING.get(name, _same)(limit) for name, limit in limits.items()}
+        limits = {name: _ROUNDING.get(name, int)(limit) for name, limit in limits.items()}
+    for closed, opened, sign in (("ge", "gt", 1), ("le", "lt", -1)):
+        if closed in limits and opened in limits:  # msgspec takes one bound on each side.
+            del limits[opened if sign * limits[closed] > sign * limits[opened] else closed]
     for name, limit in limits.items():
         # One by one, so that a limit that msgspec cannot take costs only itself.
         try:
@@ -120,10 +123,6 @@ def _limited(kind: Any, keywords: dict[str, str], schema: Schema) -> Any:
         if msgspec_takes(limited):
             kind = limited
     return kind
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def _one_of(values: list[Any]) -> Any:

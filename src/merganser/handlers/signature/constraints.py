@@ -5,7 +5,6 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 from merganser.handlers.signature.containers import Array, Map, Row
@@ -46,6 +45,8 @@ _KEYWORDS: dict[type, dict[str, str]] = {
 
 
 def _is_multiple(value: Any, step: Any) -> bool:
+    from fractions import Fraction  # Rarely needed, and start-up time counts.
+
     # By the digits as written: in binary, 0.3 is no multiple of 0.1.
     return Fraction(str(value)) % Fraction(str(step)) == 0 or (
         isinstance(value, float) and (value / float(step)).is_integer()
@@ -79,14 +80,9 @@ class Constrained(Shape):
         base = inner.inner if isinstance(inner, Converted) else inner
         self._kind = base.kind if isinstance(base, Scalar) else type(base)
         self._names = _KEYWORDS.get(self._kind, {}) | {"func": ""}
-        for name, limit in limits:
+        for name, _ in limits:
             if name not in self._names:
                 raise TypeError(f"the constraint {name} does not apply to {inner.expected}")
-            if name == "pattern":
-                try:
-                    re.compile(limit)
-                except re.error as error:
-                    raise TypeError(f"its pattern is not valid in Python: {error}") from None
 
     def schema(self, definitions: Definitions) -> Schema:
         schema = self.inner.schema(definitions)
@@ -98,7 +94,7 @@ class Constrained(Shape):
         for name, limit in self.limits:
             keyword = self._names[name]
             if keyword and keyword not in schema:
-                schema[keyword] = float(limit) if isinstance(limit, Decimal | Fraction) else limit
+                schema[keyword] = float(limit) if isinstance(limit, Decimal) else limit
             elif keyword and keyword.startswith(("min", "max", "exclusive")):
                 tighter = max if "min" in keyword.lower() else min
                 schema[keyword] = tighter(schema[keyword], limit)

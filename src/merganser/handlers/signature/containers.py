@@ -101,6 +101,8 @@ def _as_key(schema: Schema) -> Schema:
         members = [_as_key(member) for member in schema["anyOf"]]
         return {} if {"type": "string"} in members else {"anyOf": members}
     if kind in _KEY_PATTERNS:
+        if schema.keys() - {"type", "title", "description", "examples"}:
+            raise TypeError("a schema cannot put bounds on the keys of an object")
         return {"type": "string", "pattern": _KEY_PATTERNS[kind]}
     if schema and kind != "string":
         raise TypeError("the keys of a JSON object must be strings or numbers")

@@ -28,6 +28,7 @@ _EXPECTED = {
     "number": "a number",
     "boolean": "true or false",
 }
+_DATES = ("date", "date-time")
 _NUMERAL = re.compile(r"\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*")
 # Each round uncovers one more level of JSON inside strings.
 _MENDING_ROUNDS = 4
@@ -68,7 +69,15 @@ class Foreign(Shape):
             raise TypeError(f"pydantic cannot describe it: {error}") from error
         self._named: dict[str, Schema] = self._schema.pop("$defs", {})
         self.expected = _EXPECTED.get(str(self._follow(self._schema).get("type")), "a value")
-        self._has_dates = "'format': 'date" in str([self._schema, self._named])
+        self._has_dates = False
+        self._optional: set[str] = set()
+        for schema in (self._schema, *self._named.values()):
+            self._survey(schema)
+
+    def _survey(self, schema: Schema) -> Schema:
+        self._has_dates |= schema.get("format") in _DATES
+        self._optional |= schema.get("properties", {}).keys() - schema.get("required", ())
+        return map_children(schema, self._survey)
 
     def schema(self, definitions: Definitions) -> Schema:
         def adopt(schema: Schema) -> Schema:
@@ -103,7 +112,7 @@ class Foreign(Shape):
             copy = [msgspec.json.decode(json)]
             if not reading.lenient or round_number == _MENDING_ROUNDS:
                 break
-            if not sum(_mend(copy, found) for found in errors):
+            if not sum(_mend(copy, found, self._optional, reading.text) for found in errors):
                 break
             value = copy[0]
         raise Misfit(
@@ -140,15 +149,14 @@ class Foreign(Shape):
                 inner = [(*m.get("prefixItems", ())[at:], m.get("items"))[0] for m in members]
                 if any(inner):
                     yield from self._timestamps(item, {"anyOf": inner}, (*path, at))
-        elif members and all(m.get("format") in ("date", "date-time") for m in members):
-            if _NUMERAL.fullmatch(str(value)):
-                yield Problem(
-                    path, f"expected an ISO 8601 {members[0]['format']}, got {show(value)}"
-                )
+        elif _NUMERAL.fullmatch(str(value)):
+            formats = [member.get("format") for member in members]
+            if formats and all(found in _DATES for found in formats):
+                yield Problem(path, f"expected an ISO 8601 {formats[0]}, got {show(value)}")
 
 
-def _mend(root: list[Any], error: Any) -> bool:
-    """Apply our leniency at the place of one of pydantic's errors. True if that changed anything."""
+def _mend(root: list[Any], error: Any, optional: set[str], text: bool) -> bool:
+    """Be lenient at the place of one of pydantic's errors. True if that changed anything."""
     holder: Any = root
     key: Any = 0
     for step in error["loc"]:
@@ -161,13 +169,15 @@ def _mend(root: list[Any], error: Any) -> bool:
     value = holder[key]
     if error["type"] == "missing" or value != error["input"]:
         return False
-    if value is None and isinstance(holder, dict):
+    if value is None and key in optional:
         del holder[key]
     elif error["type"] == "int_type" and isinstance(value, float) and value.is_integer():
         holder[key] = int(value)
-    elif error["type"].endswith("_type") and isinstance(parsed := unquote(value), list | dict):
+    elif error["type"].endswith("_type") and (parsed := unquote(value)) is not value:
+        # A type that refuses "3" is strict on purpose, but text has no other way to say 3.
+        if not (text or isinstance(parsed, list | dict)):
+            return False
         holder[key] = parsed
-        return parsed is not value
     else:
         return False
     return True

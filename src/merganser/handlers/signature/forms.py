@@ -52,7 +52,9 @@ def _from_schema(schema: Schema) -> Form:
         raise TypeError("A form's schema must have type 'object' and properties")
     required = schema.get("required", ())
     fields = []
-    for name, child in (dict.fromkeys(required, {"type": "string"}) | schema["properties"]).items():
+    if missing := set(required) - schema["properties"].keys():
+        raise TypeError(f"A form requires {min(missing)!r}, which is not among its properties")
+    for name, child in schema["properties"].items():
         _check_flat(name, child)
         # Without its format, so that a date stays the string that was sent.
         kind = type_for({key: value for key, value in child.items() if key != "format"})

@@ -113,7 +113,8 @@ def _ancestry(annotation: Any) -> Iterator[tuple[type, dict[Any, Any]]]:
         bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(annotation), strict=False))
         yield cls, bound
         for base in vars(cls).get("__orig_bases__", cls.__bases__):
-            yield from _ancestry(_substitute(base, bound))
+            if get_origin(base) not in (typing.Generic, typing.Protocol):
+                yield from _ancestry(_substitute(base, bound))
 
 
 def field_type(annotation: Any, name: str) -> Any:

@@ -1,7 +1,6 @@
 """What `Annotated` says, in the words of msgspec, annotated-types, pydantic or Header."""
 
 import datetime
-import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,6 +20,9 @@ class Header:
     """In `Annotated[str, Header("Region")]`: clients repeat the value in `Mcp-Param-Region`."""
 
     name: str
+
+    def __get_pydantic_json_schema__(self, schema: Any, write: Any) -> Any:
+        return write(schema) | {"x-mcp-header": self.name}
 
 
 def is_field_info(value: object) -> bool:
@@ -57,10 +59,8 @@ class Metadata:
             elif package == "annotated_types":
                 self._add_annotated_type(item)
             elif package == "pydantic":
-                if getattr(item, "__dict__", {}).keys() == {"pattern"}:
-                    self.limits.append(("pattern", _pattern_text(item.pattern)))
-                else:
-                    self.needs_pydantic = True
+                # Patterns too: pydantic's run in linear time, and their `$` allows no newline.
+                self.needs_pydantic |= type(item).__name__ != "SkipJsonSchema"
         return self
 
     def _document(self, item: Any, extra: Any) -> None:
@@ -81,11 +81,3 @@ class Metadata:
 
 def _attributes(item: object, names: Iterable[str]) -> list[tuple[str, Any]]:
     return [(name, value) for name in names if (value := getattr(item, name, None)) is not None]
-
-
-def _pattern_text(pattern: str | re.Pattern[str]) -> str:
-    if isinstance(pattern, str):
-        return pattern
-    if pattern.flags != re.compile(pattern.pattern).flags:
-        raise TypeError("a JSON Schema pattern has no flags")
-    return pattern.pattern

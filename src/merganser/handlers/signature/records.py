@@ -1,6 +1,5 @@
 """Shapes with named fields: a class's, or a function's parameters."""
 
-import enum
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,21 +31,17 @@ class Field:
     # Makes the default where the class or function would not supply it by itself.
     fill: Callable[[], Any] | None = None
     other_keys: tuple[str, ...] = ()
-    description: str | None = None
 
     def schema(self, definitions: Definitions) -> Schema:
         schema = self.shape.schema(definitions)
-        if self.description and "description" not in schema:
-            schema = schema | {"description": self.description}
-        if self.default is not NODEFAULT:
-            # A sentinel, an infinity or a secret has no JSON that stands for it.
-            with suppress(TypeError, ValueError):
-                default = to_json_value(self.default)
-                hidden = hasattr(self.default, "get_secret_value") or (
-                    isinstance(self.default, enum.Enum) and "enum" not in str(schema)
-                )
-                if (default is None) == (self.default is None) and not hidden:
-                    schema = schema | {"default": default}
+        if self.default is None:
+            return schema | {"default": None}
+        # A sentinel or a secret has no JSON that a caller could send in its place.
+        if self.default is not NODEFAULT and not hasattr(self.default, "get_secret_value"):
+            with suppress(Exception):
+                if (default := to_json_value(self.default)) is not None:
+                    self.shape.read(default, Reading(lenient=False))
+                    return schema | {"default": default}
         return schema
 
 

@@ -158,7 +158,7 @@ class Converted(Shape):
         raise self.refuse(value)
 
 
-def converted(cls: type) -> Converted | None:
+def converted(cls: Any) -> Converted | None:
     text = Scalar(str)
     if cls is os.PathLike or issubclass(cls, pathlib.PurePath):
         return Converted(text, pathlib.Path if cls is os.PathLike else cls, "a path", {})

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from merganser.core.codec import exceeds_depth
 from merganser.errors import ArgumentError
 from merganser.handlers.signature.schemas import Definitions, Schema
 
 # Enough to act on. A million bad items must not make a million lines.
 MOST_PROBLEMS = 50
 _LONGEST_QUOTE = 80
+# JSON inside a string has passed no depth check, and msgspec can overflow a small stack.
+_DEEPEST_IN_A_STRING = 64
 
 
 class Problem(NamedTuple):
@@ -78,7 +81,7 @@ class Shape(ABC):
 
 def unquote(value: Any) -> Any:
     """The JSON inside a string, if that is what the value is."""
-    if type(value) is str:
+    if type(value) is str and not exceeds_depth(value.encode(), _DEEPEST_IN_A_STRING):
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(value)
     return value
