@@ -1,0 +1,55 @@
+"""What a test looks at, in one form for every revision."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import msgspec
+
+from merganser.errors import ToolError
+from merganser.handlers.tools import Tool
+from merganser.protocol.revisions import Revision
+from merganser.schema import CallToolResult, TextContent
+
+
+class Notification(NamedTuple):
+    method: str
+    params: dict[str, Any]
+
+
+class ToolResult(CallToolResult, dict=True):
+    """The result as it was sent, and two shortcuts."""
+
+    @property
+    def text(self) -> str:
+        """The text blocks, one to a line."""
+        return "\n".join(block.text for block in self.content if isinstance(block, TextContent))
+
+    @property
+    def value(self) -> Any:
+        """What the tool returned, as plain JSON data or text. Raises ToolError if it failed."""
+        if self.is_error:
+            raise ToolError(self.text)
+        return vars(self).get("value", self.text)
+
+
+def tool_result(sent: dict[str, Any], tool: Tool | None, revision: Revision) -> ToolResult:
+    result = msgspec.convert({"isError": False} | sent, ToolResult)
+    value = result.structured_content
+    if value is msgspec.UNSET:
+        # The oldest revisions send only text, and cannot tell "1" from 1. The signature can.
+        is_text = tool is not None and tool.handler.signature.returns is str
+        if not (revision.structured_content or is_text):
+            value = _json_in(result.text)
+    elif not revision.any_structured_value and value.keys() == {"result"}:
+        declared = tool is not None and tool.has_schema
+        if tool.wraps if tool and declared else _json_in(result.text) != value:
+            value = value["result"]
+    if value is not msgspec.UNSET:
+        vars(result)["value"] = value
+    return result
+
+
+def _json_in(text: str) -> Any:
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text)
+    return msgspec.UNSET
