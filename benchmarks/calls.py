@@ -1,0 +1,102 @@
+"""Calls over HTTP, with wrk as the load."""
+
+import contextlib
+import subprocess
+import tempfile
+from pathlib import Path
+
+from redis import Redis
+
+from benchmarks import contenders
+from benchmarks.processes import LOAD_CORE, Stopwatch
+from benchmarks.wire import ADD, FIRST_ID, LOOK_UP, Connection
+from tests.support.issuer import Issuer
+
+_SCRIPT = Path(__file__).with_name("calls.lua")
+
+
+def wrk(server, request, connections, seconds):
+    with Connection(server.port) as connection:
+        connection.send(request)
+        request.check(reply := connection.read_reply())
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout", "30", "-s", _SCRIPT]
+    for name, value in request.headers.items():
+        command += ["-H", f"{name}: {value}"]
+    with tempfile.TemporaryDirectory() as directory:
+        files = Path(directory, "request"), Path(directory, "reply")
+        files[0].write_bytes(request.body())
+        files[1].write_bytes(reply)
+        command += [f"http://127.0.0.1:{server.port}/mcp", "--", *files, str(FIRST_ID)]
+        watch = Stopwatch(server)
+        output = subprocess.check_output(command, text=True, timeout=seconds + 60)
+        shares = watch.cpu_shares()
+    *numbers, example = output.partition("FIGURES\t")[2].split("\t", 5)
+    count, microseconds, p50, p99, failed = map(float, numbers)
+    if failed or not count:
+        raise server.failure(f"{failed:.0f} of {count:.0f} calls failed under load: {example}")
+    server.settle()
+    return {
+        "calls/s": count / microseconds * 1e6,
+        "p50 ms": p50 / 1000,
+        "p99 ms": p99 / 1000,
+        "worker MiB": server.worker_mib(),
+        **shares,
+    }
+
+
+@contextlib.contextmanager
+def _rounds(options, server, request, connections=64, warm_up=1):
+    if not options.quick:
+        wrk(server, request, connections, warm_up)
+    yield lambda: wrk(server, request, connections, options.seconds)
+
+
+@contextlib.contextmanager
+def plain(start, request, options, **load):
+    with start() as server, _rounds(options, server, request, **load) as measure:
+        yield measure
+
+
+@contextlib.contextmanager
+def in_session(options):
+    with contenders.ours() as server:
+        with Connection(server.port) as connection:
+            request = ADD.in_session(connection.open_session())
+        with _rounds(options, server, request) as measure:
+            yield measure
+
+
+@contextlib.contextmanager
+def _with_token(options, token, **env):
+    with contenders.ours(**env) as server:
+        with Connection(server.port) as connection:
+            connection.send(ADD)
+            connection.read_reply()
+            if connection.status != 401:
+                raise server.failure(f"A call with no token got {connection.status}, not 401")
+        request = ADD.with_headers({"Authorization": f"Bearer {token}"})
+        with _rounds(options, server, request) as measure:
+            yield measure
+
+
+def with_static_token(options):
+    token = "0123456789abcdef" * 2
+    return _with_token(options, token, BENCH_TOKEN=token)
+
+
+@contextlib.contextmanager
+def with_jwt(options):
+    with Issuer() as issuer:
+        issuer.rotate("RS256")
+        token = issuer.mint(f"{issuer.url}/mcp", "add", seconds=86_400)
+        with _with_token(options, token, BENCH_ISSUER=issuer.url) as measure:
+            yield measure
+
+
+@contextlib.contextmanager
+def with_redis(start, options):
+    with contenders.redis(LOAD_CORE) as redis:
+        with Redis.from_url(redis.url) as client:
+            client.set("key", "value")
+        with start(BENCH_REDIS=redis.url) as server, _rounds(options, server, LOOK_UP) as measure:
+            yield measure
