@@ -205,6 +205,7 @@ SAMPLES = [
     (Cat | Dog | Point, {"type": "Dog"}, Dog()),
     (Point, {"x": 1}, Point(1)),
     (Box[Path], {"item": "a"}, Box(Path("a"))),
+    (Box[Annotated[int, {"unit": "m"}]], {"item": 1}, Box(1)),
     (DateBox, {"item": "2026-01-02"}, DateBox(MOMENT.date())),
     (Order, {"count": 1, "where": "a"}, Order(1, Path("a"))),
     (Scaled, {"size": 2, "factor": 3}, Scaled(2, 3)),

@@ -135,6 +135,13 @@ def test_published_schemas(kind, default, schema):
     assert schema_of(kind, default) == schema
 
 
+@pytest.mark.parametrize("kind", [pydantic.NaiveDatetime, Annotated[dt.datetime, Meta(tz=False)]])
+def test_a_naive_datetime_is_not_called_date_time(kind):
+    assert "format" not in schema_of(kind)
+    assert re.search(schema_of(kind)["pattern"], "2026-01-02T03:04:05")
+    assert "- x: " in refusal(taking(kind), {"x": "2026-01-02T03:04:05Z"})
+
+
 def test_a_secret_default_is_not_published():
     assert "default" not in schema_of(pydantic.SecretStr, pydantic.SecretStr("hunter2"))
 

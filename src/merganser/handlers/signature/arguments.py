@@ -29,8 +29,7 @@ class Parameter(NamedTuple):
     choices: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Signature:
+class Signature(msgspec.Struct, frozen=True):
     description: str | UnsetType
     input_schema: Schema
     parameters: tuple[Parameter, ...]
@@ -56,7 +55,7 @@ def inspect_handler(
     source, doc, bound = callables.unwrap(function)
     title = getattr(source, "__qualname__", repr(source))
     description, described = docstrings.split(doc)
-    signature = inspect.signature(function)
+    signature = hints.signature(function)
     parameters = list(signature.parameters.values())
     if method and not parameters:
         raise TypeError(f"{title} is a method, so it must take self")
@@ -133,9 +132,11 @@ def _or_any(annotation: Any) -> Any:
 
 def _role(annotation: Any, injected: Mapping[type, str]) -> str | None:
     base = hints.peel(annotation)[0]
+    if hints.is_alias(base):
+        base = hints.peel(hints.expand_alias(base))[0]
     if is_union(base):
         members = [member for member in get_args(base) if member is not NoneType]
-        return _role(members[0], injected) if len(members) == 1 else None
+        base = hints.peel(members[0])[0] if len(members) == 1 else None
     return next((role for cls, role in injected.items() if base is cls), None)
 
 

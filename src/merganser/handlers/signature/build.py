@@ -56,12 +56,11 @@ class Alias(Shape):
 
     target: Shape
 
-    def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
+    def __init__(self, key: object, name: str) -> None:
+        self._key, self._name = key, name
 
     def schema(self, definitions: Definitions) -> Schema:
-        name = self._annotation.__name__
-        return definitions.refer(self._annotation, name, lambda: self.target.schema(definitions))
+        return definitions.refer(self._key, self._name, lambda: self.target.schema(definitions))
 
     def read(self, value: Any, reading: Reading) -> Any:
         return self.target.read(value, reading)
@@ -126,18 +125,19 @@ class Builder:
         return members[0] if len(members) == 1 else Union(members)
 
     def _alias(self, annotation: Any) -> Shape:
-        if annotation not in self._named:
-            self._named[annotation] = alias = Alias(annotation)
-            self._named[annotation] = alias.target = self.shape(hints.expand_alias(annotation))
-        elif isinstance(self._named[annotation], Alias):
+        key = _key(annotation)
+        if key not in self._named:
+            self._named[key] = alias = Alias(key, annotation.__name__)
+            self._named[key] = alias.target = self.shape(hints.expand_alias(annotation))
+        elif isinstance(self._named[key], Alias):
             self.native = False
-        return self._named[annotation]
+        return self._named[key]
 
     def _of_class(self, annotation: Any, cls: type, args: tuple[Any, ...]) -> Shape | None:
         if cls in NATIVE:
             return Scalar(cls)
-        if annotation in self._named:
-            return self._named[annotation]
+        if _key(annotation) in self._named:
+            return self._named[_key(annotation)]
         if cls.__module__.startswith("pydantic.v1"):
             raise TypeError(f"{cls.__qualname__} is a pydantic 1 model; only pydantic 2 works")
         is_pydantic_dataclass = hasattr(cls, "__pydantic_validator__") and not self._output
@@ -179,7 +179,9 @@ class Builder:
         return Array(self.shape(item), kind)
 
     def _record(self, annotation: Any, cls: type, declared: list[classes.Declared]) -> Shape:
-        record = self._named[annotation] = Record(annotation, cls, classes.description_of(cls))
+        record = self._named[_key(annotation)] = Record(
+            _key(annotation), cls, classes.description_of(cls)
+        )
         # msgspec sets fields without calling a constructor, so it misses what attrs adds to one.
         self.native &= not hasattr(cls, "__attrs_attrs__") and all(f.taken for f in declared)
         fields = []
@@ -231,3 +233,11 @@ def _constraints_of(info: Any) -> Any:
     bare = sys.modules["pydantic.fields"].Field(discriminator=info.discriminator)
     bare.metadata = list(info.metadata)
     return bare
+
+
+def _key(annotation: Any) -> object:
+    try:
+        hash(annotation)
+    except TypeError:  # Annotated may hold anything.
+        return repr(annotation)
+    return annotation

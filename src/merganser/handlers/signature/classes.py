@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 import msgspec
 from msgspec import NODEFAULT
 
-from merganser.handlers.signature.hints import field_type, special_name
+from merganser.handlers.signature.hints import annotations, field_type, special_name
 
 
 class Declared(NamedTuple):
@@ -84,7 +84,7 @@ def _of_attrs(annotation: Any, cls: Any) -> Iterator[Declared]:
 
 
 def _of_typed_dict(annotation: Any, cls: Any) -> Iterator[Declared]:
-    for name in inspect.get_annotations(cls):
+    for name in annotations(cls):
         hint = inner = field_type(annotation, name)
         while get_origin(inner) is Annotated or special_name(inner) == "ReadOnly":
             inner = get_args(inner)[0]

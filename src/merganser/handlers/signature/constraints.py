@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from merganser.handlers.signature.containers import Array, Map, Row
-from merganser.handlers.signature.scalars import Converted, Exact, Scalar
+from merganser.handlers.signature.scalars import Converted, Exact, Scalar, naive_pattern
 from merganser.handlers.signature.schemas import Definitions, Schema
 from merganser.handlers.signature.shape import Misfit, Reading, Shape, show
 from merganser.handlers.signature.unions import Union
@@ -106,8 +106,7 @@ class Constrained(Shape):
                 notes.append(f"Must {_in_words(name, limit)}.")
                 if name == "tz":
                     schema.pop("format", None)
-                    day = "[0-9]{4}-[0-9]{2}-[0-9]{2}T" if self._kind is datetime.datetime else ""
-                    schema["pattern"] = rf"^{day}[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]+)?$"
+                    schema["pattern"] = naive_pattern(with_date=self._kind is datetime.datetime)
         schema |= self.keywords
         if notes:
             schema["description"] = " ".join([schema.get("description", ""), *notes]).strip()

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from merganser.handlers.signature.scalars import UNKEPT_FORMATS
+from merganser.handlers.signature.scalars import naive_pattern
 from merganser.handlers.signature.schemas import REF_PREFIX, Definitions, Schema, map_children
 from merganser.handlers.signature.shape import (
     MOST_PROBLEMS,
@@ -46,10 +46,12 @@ def _schema_writer() -> Any:
 
         def generate_inner(self, schema: Any) -> Schema:
             written = super().generate_inner(schema)
-            is_clock = schema.get("type") in ("datetime", "time", "timedelta")
-            unkept = self.mode == "serialization" and schema.get("tz_constraint") != "aware"
-            if is_clock and unkept and written.get("format") in UNKEPT_FORMATS:
-                del written["format"]
+            offset = schema.get("tz_constraint")
+            unkept = offset != "aware" if self.mode == "serialization" else offset == "naive"
+            if unkept and schema.get("type") in ("datetime", "time", "timedelta"):
+                written.pop("format", None)
+                if offset == "naive":
+                    written["pattern"] = naive_pattern(with_date=schema["type"] == "datetime")
             return written
 
     return Writer

@@ -1,8 +1,9 @@
 """Elicitation forms: flat objects of the few kinds of field that a client can show."""
 
-import dataclasses
 import functools
 from typing import Any
+
+import msgspec
 
 from merganser.handlers.signature.build import Builder
 from merganser.handlers.signature.checks import type_for
@@ -20,8 +21,7 @@ _KEYWORDS = {
 }
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Form:
+class Form(msgspec.Struct, frozen=True):
     schema: Schema
     _shape: Shape
 

@@ -1,5 +1,6 @@
 """Evaluating annotations: strings, local names, aliases and type variables."""
 
+import functools
 import inspect
 import sys
 import typing
@@ -8,6 +9,16 @@ from types import FrameType, SimpleNamespace
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 _QUALIFIERS = ("Final", "Required", "NotRequired", "ReadOnly")
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # Annotations are evaluated on demand there, and one undefined name must not fail them all.
+    signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    annotations = functools.partial(inspect.get_annotations, format=Format.FORWARDREF)
+else:
+    signature = inspect.signature
+    annotations = inspect.get_annotations
 
 
 def resolve(annotation: Any, owner: Any, fallback: Mapping[str, Any] | None = None) -> Any:
@@ -123,6 +134,6 @@ def field_type(annotation: Any, name: str) -> Any:
     cls = get_origin(annotation) or annotation
     # A TypedDict copies its bases' annotations, so there the last to have one is its author.
     for owner in reversed(bindings) if issubclass(cls, dict) else cls.__mro__:
-        if name in (own := inspect.get_annotations(owner)):
+        if name in (own := annotations(owner)):
             return _substitute(resolve(own[name], owner), bindings.get(owner, {}))
     return Any

@@ -3,7 +3,6 @@
 import datetime
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -15,8 +14,7 @@ _LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "p
 _DOCUMENTATION = ("title", "description", "examples")
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(msgspec.Struct, frozen=True):
     """In `Annotated[str, Header("Region")]`: clients repeat the value in `Mcp-Param-Region`."""
 
     name: str
@@ -30,12 +28,11 @@ def is_field_info(value: object) -> bool:
     return module is not None and isinstance(value, module.FieldInfo)
 
 
-@dataclass(slots=True)
-class Metadata:
-    keywords: Schema = field(default_factory=dict)
+class Metadata(msgspec.Struct):
+    keywords: Schema = msgspec.field(default_factory=dict)
     # Limits that msgspec enforces by itself, and those that it would drop without a word.
-    own_limits: list[tuple[str, Any]] = field(default_factory=list)
-    limits: list[tuple[str, Any]] = field(default_factory=list)
+    own_limits: list[tuple[str, Any]] = msgspec.field(default_factory=list)
+    limits: list[tuple[str, Any]] = msgspec.field(default_factory=list)
     needs_pydantic: bool = False
 
     def add(self, items: Iterable[Any]) -> "Metadata":

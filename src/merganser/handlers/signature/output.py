@@ -1,13 +1,12 @@
 """A tool's return annotation: its schema, and the check that holds results to it."""
 
-import dataclasses
 import math
 import re
 from collections import abc
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, ForwardRef, Literal, get_args, get_origin
 
 import msgspec
 
@@ -55,8 +54,7 @@ def _has_non_finite(value: Any) -> bool:
     return False
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Output:
+class Output(msgspec.Struct, frozen=True):
     schema: Schema | None = None
     # For the revisions where structured content must be an object.
     wrapped_schema: Schema | None = None
@@ -67,7 +65,7 @@ class Output:
 
 
 def inspect_output(annotation: Any, *, unstructured: tuple[type, ...]) -> Output:
-    if isinstance(annotation, str):
+    if isinstance(annotation, str | ForwardRef):
         raise TypeError(f"The return annotation {annotation!r} cannot be evaluated at run time")
     if get_origin(annotation) in (abc.Awaitable, abc.Coroutine):
         annotation = get_args(annotation)[-1]

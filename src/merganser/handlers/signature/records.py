@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec import NODEFAULT
+import msgspec
 
 from merganser.handlers.signature.containers import Row
 from merganser.handlers.signature.schemas import Definitions, Schema
@@ -21,13 +20,12 @@ from merganser.handlers.signature.shape import (
 from merganser.protocol.values import to_json_value
 
 
-@dataclass(slots=True)
-class Field:
+class Field(msgspec.Struct):
     name: str
     key: str  # Its name in JSON.
     shape: Shape
     required: bool = True
-    default: Any = NODEFAULT
+    default: Any = msgspec.UNSET
     # Makes the default where the class or function would not supply it by itself.
     fill: Callable[[], Any] | None = None
     other_keys: tuple[str, ...] = ()
@@ -37,7 +35,7 @@ class Field:
         if self.default is None:
             return schema | {"default": None}
         # A sentinel or a secret has no JSON that a caller could send in its place.
-        if self.default is not NODEFAULT and not hasattr(self.default, "get_secret_value"):
+        if not self.required and not hasattr(self.default, "get_secret_value"):
             with suppress(Exception):
                 if (default := to_json_value(self.default)) is not None:
                     self.shape.read(default, Reading(lenient=False))
@@ -140,8 +138,8 @@ class Record(Shape):
     fields: Fields
     _body: Shape
 
-    def __init__(self, annotation: Any, cls: type, description: str | None) -> None:
-        self._annotation, self.cls, self._description = annotation, cls, description
+    def __init__(self, key: object, cls: type, description: str | None) -> None:
+        self._key, self.cls, self._description = key, cls, description
 
     def define(self, fields: Fields, positional: bool, tag_name: str | None) -> None:
         self.fields = self._body = fields
@@ -159,7 +157,7 @@ class Record(Shape):
     def schema(self, definitions: Definitions) -> Schema:
         described = {"description": self._description} if self._description else {}
         return definitions.refer(
-            self._annotation, self.cls.__name__, lambda: self._body.schema(definitions) | described
+            self._key, self.cls.__name__, lambda: self._body.schema(definitions) | described
         )
 
     def read(self, value: Any, reading: Reading) -> Any:

@@ -3,7 +3,6 @@
 import datetime
 import enum
 import os
-import pathlib
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -52,7 +51,7 @@ NATIVE: dict[type, tuple[str, Schema]] = {
     UUID: ("a UUID", _formatted("uuid")),
 }
 # Python writes values that these formats do not allow: no offset, or part of a second.
-UNKEPT_FORMATS = ("date-time", "time", "duration")
+_UNKEPT_FORMATS = ("date-time", "time", "duration")
 
 # By name, so that their modules need not be imported.
 _TEXT_TYPES: dict[str, tuple[str, Schema]] = {
@@ -68,6 +67,12 @@ _TEXT_TYPES: dict[str, tuple[str, Schema]] = {
         {"pattern": r"^-?[0-9]{1,999}(/[1-9][0-9]{0,999}|\.[0-9]{1,999})?$"},
     ),
 }
+
+
+def naive_pattern(with_date: bool) -> str:
+    """For values that must have no offset, where the formats demand one."""
+    day = "[0-9]{4}-[0-9]{2}-[0-9]{2}T" if with_date else ""
+    return rf"^{day}[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(\.[0-9]+)?$"
 
 
 class Anything(Shape):
@@ -87,7 +92,7 @@ class Scalar(Shape):
 
     def schema(self, definitions: Definitions) -> Schema:
         if definitions.output and (
-            self._schema.get("format") in UNKEPT_FORMATS or self._schema is _BASE64
+            self._schema.get("format") in _UNKEPT_FORMATS or self._schema is _BASE64
         ):
             return {k: v for k, v in self._schema.items() if k not in ("format", "pattern")}
         return dict(self._schema)
@@ -160,8 +165,12 @@ class Converted(Shape):
 
 def converted(cls: Any) -> Converted | None:
     text = Scalar(str)
-    if cls is os.PathLike or issubclass(cls, pathlib.PurePath):
-        return Converted(text, pathlib.Path if cls is os.PathLike else cls, "a path", {})
+    if issubclass(cls, os.PathLike):
+        import pathlib  # Rarely needed, and start-up time counts.
+
+        if cls is os.PathLike or issubclass(cls, pathlib.PurePath):
+            make: Any = pathlib.Path if cls is os.PathLike else cls
+            return Converted(text, make, "a path", {})
     if cls is re.Pattern:
         return Converted(text, re.compile, "a regular expression", {"format": "regex"})
     if known := _TEXT_TYPES.get(f"{cls.__module__}.{cls.__name__}"):

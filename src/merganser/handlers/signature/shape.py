@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -46,14 +45,13 @@ class Misfit(Exception):
         return ArgumentError("\n".join([heading, *lines]))
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(msgspec.Struct):
     """One pass over a value. `text` means that the sender could only write strings."""
 
     lenient: bool = True
     text: bool = False
     # What unions made of each container. Without it, nested unions take exponential time.
-    seen: dict[tuple[int, int, bool], tuple[Any, Any]] = field(default_factory=dict)
+    seen: dict[tuple[int, int, bool], tuple[Any, Any]] = msgspec.field(default_factory=dict)
 
 
 class Shape(ABC):
