@@ -36,7 +36,7 @@ def _over_http(work, request, *labels, connections=64):
             partial(_STARTERS[label], work),
             request,
             connections=connections,
-            warm_up=6 if label == TYPESCRIPT else 1,  # Node's compiler needs longer.
+            warm_up=15 if label == TYPESCRIPT else 1,  # Node's compiler needs longer.
         )
         for label in labels
     }

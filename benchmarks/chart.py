@@ -4,7 +4,7 @@ from html import escape
 
 from benchmarks.report import number
 
-_WIDTH, _LEFT, _LONGEST_BAR, _ROW = 720, 160, 460, 22
+_WIDTH, _LEFT, _LONGEST_BAR, _ROW = 720, 176, 444, 22
 # The chart has its own background, since a page's theme need not be the system's.
 _STYLE = """<style>
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }

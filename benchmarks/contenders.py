@@ -93,7 +93,7 @@ def typescript_peer(work):
     # Node looks for packages beside the script.
     source = Path(__file__).parent / "servers" / "peer_typescript.mjs"
     script, port = shutil.copy(source, peers.home(peers.TYPESCRIPT)), free_port()
-    command = ["node", "--max-semi-space-size=64", script, port]
+    command = ["node", script, port]
     return Process(command, {"BENCH_WORK": work, "NODE_ENV": "production"}, port=port)
 
 

@@ -15,7 +15,7 @@ import psutil
 from benchmarks.peers import PACKAGES
 
 _RELATIONS = {"≥": operator.ge, "≤": operator.le}
-_BUSY_PERCENT = 90
+_BUSY_PERCENT = 70
 _MARKED = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 
 
@@ -108,7 +108,7 @@ def _section(benchmark, results):
             rows.append([label, number(medians[headline]), spread, ratio])
             rows[-1] += [number(medians[name]) for name in others]
             if medians.get("load CPU %", 0) >= _BUSY_PERCENT:
-                notes.append(f"{label}: the load's core was full, so the server may be faster.")
+                notes.append(f"{label}: the load was busy enough to hold the server back.")
         header = ["", headline, f"Range of {len(first['rounds'])}", f"{first_label} ÷ this"]
         table = _table(header + others, rows)
     heading = f"### {benchmark.title} (`{benchmark.name}`)\n"
