@@ -3,13 +3,22 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 COMPILED = $(wildcard csrc/* src/merganser/core/*.pyx src/merganser/core/*.pxd) setup.py
 
-.PHONY: demo test lint bench build clean
+NODE_TOOLS = @modelcontextprotocol/conformance@0.2.0-alpha.12 @modelcontextprotocol/client@2.6.0 \
+	@modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/inspector@2.12.0 pyright@1
+
+export PATH := $(CURDIR)/.tools/npm/node_modules/.bin:$(PATH)
+
+.PHONY: demo test node-tools lint bench build clean
 
 demo: build
 	$(BIN)/merganser demo
 
 test: $(VENV)/.test build
 	$(BIN)/pytest
+
+# For the tests that use the official TypeScript tools. They need Node 22.19 or later.
+node-tools:
+	npm install --prefix .tools/npm --no-package-lock --no-audit --no-fund $(NODE_TOOLS)
 
 lint: $(VENV)/.test $(VENV)/.lint build
 	$(BIN)/ruff check .

@@ -1,6 +1,60 @@
+import contextlib
+import uuid
+
 import pytest
+
+from tests.support.deployments import WORKERS, deploy
+from tests.support.wire import assert_holds_nothing
 
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def deployments():
+    """Each kind of deployment of the test app is started once, when a test first needs it."""
+    running = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(kind):
+            if kind not in running:
+                running[kind] = stack.enter_context(deploy(kind))
+            return running[kind]
+
+        yield get
+
+
+@pytest.fixture
+def use(deployments):
+    """Gives a shared deployment, and afterwards checks that the test left nothing in it."""
+    used = []
+
+    def use(kind):
+        used.append(deployments(kind))
+        return used[-1]
+
+    yield use
+    for server in used:
+        assert_holds_nothing(server, server.worker_count)
+
+
+@pytest.fixture
+def server(use):
+    return use("merganser")
+
+
+@pytest.fixture(params=[kind for kind, workers in WORKERS.items() if workers == 1])
+def any_runner(use, request):
+    return use(request.param)
+
+
+@pytest.fixture(params=["merganser", "rsgi", "uvicorn", "workers", "redis"])
+def anywhere(use, request):
+    return use(request.param)
+
+
+@pytest.fixture
+def tag():
+    return uuid.uuid4().hex

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import itertools
 import struct
 import wave
 import zlib
@@ -148,20 +147,20 @@ async def test_reconnection(ctx: Context) -> str:
     return "Reconnected"
 
 
-changes = itertools.count()
-
-
+# Each worker has a registry of its own, so these two leave theirs as they found it.
 @mcp.tool
 async def test_trigger_tool_change() -> str:
     """Changes the list of tools."""
-    mcp.add_tool(test_simple_text, "changing", description=f"Version {next(changes)}")
+    mcp.add_tool(test_simple_text, "passing")
+    mcp.remove_tool("passing")
     return "Changed"
 
 
 @mcp.tool
 async def test_trigger_prompt_change() -> str:
     """Changes the list of prompts."""
-    mcp.add_prompt(test_simple_prompt, "changing", description=f"Version {next(changes)}")
+    mcp.add_prompt(test_simple_prompt, "passing")
+    mcp.remove_prompt("passing")
     return "Changed"
 
 

@@ -3,6 +3,8 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
+import logging
+
 import msgspec
 
 from merganser.errors import RefusalError, http_status
@@ -17,6 +19,7 @@ cdef extern from "scan.h":
     size_t scan_one_line(const char*, size_t, char*)
 
 
+cdef object logger = logging.getLogger("merganser")
 cdef object encode_json = msgspec.json.Encoder(enc_hook=encode_unknown).encode
 cdef tuple JSON_CONTENT_TYPE = (b"content-type", b"application/json")
 
@@ -90,7 +93,10 @@ cpdef Reply error_reply(error, bytes id_json=None, bint stateless=True):
     """The reply for an MCPError. Without an id it answers a request whose id is not known."""
     members = {"code": error.code, "message": error.message}
     if error.data is not None:
-        members["data"] = error.data
+        try:
+            members["data"] = msgspec.Raw(encode(error.data))
+        except Exception:
+            logger.exception("The data of an MCPError is not JSON, and was left out")
     cdef bytes id_member = b"" if id_json is None else b'"id":' + id_json + b","
     cdef bytes body = b'{"jsonrpc":"2.0",' + id_member + b'"error":' + encode(members) + b"}"
     if isinstance(error, RefusalError):

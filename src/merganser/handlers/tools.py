@@ -8,7 +8,7 @@ import msgspec
 from merganser.core.tool import CompiledTool
 from merganser.handlers import content
 from merganser.handlers.handler import Handler, ListingOptions, Style, name_of, or_unset
-from merganser.handlers.signature import inspect_output
+from merganser.handlers.signature import inspect_output, output_for
 from merganser.protocol import mirrors
 from merganser.protocol.revisions import Revision
 from merganser.schema import (
@@ -45,12 +45,12 @@ class Tool(CompiledTool):
         input_schema = options.get("input_schema") or handler.signature.input_schema
         if input_schema.get("type") != "object":
             raise ValueError(f"{self.key}: input_schema must have type 'object'")
-        output = inspect_output(
-            handler.signature.returns, unstructured=(content.Image, content.Audio)
-        )
-        self._output_schema, self._wrapped_schema = output.schema, output.wrapped_schema
         if (given := options.get("output_schema")) is not None:
-            self._output_schema, self._wrapped_schema = given, _as_object(given)
+            output = output_for(given)
+        else:
+            media = (content.Image, content.Audio)
+            output = inspect_output(handler.signature.returns, unstructured=media)
+        self._output_schema, self._wrapped_schema = output.schema, output.wrapped_schema
         self._info = ToolInfo(
             self.key,
             input_schema,
@@ -110,14 +110,6 @@ def blocks_in_dicts(value: object) -> object:
         except msgspec.ValidationError:
             pass
     return value
-
-
-def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
-    if schema.get("type") == "object":
-        return schema
-    at_root: dict[str, Any] = {key: schema[key] for key in ("$schema", "$defs") if key in schema}
-    inner = {key: value for key, value in schema.items() if key not in at_root}
-    return {**at_root, "type": "object", "properties": {"result": inner}, "required": ["result"]}
 
 
 def _mentions_detach(function: Callable[..., Any]) -> bool:

@@ -115,6 +115,10 @@ def find(input_schema: Mapping[str, Any]) -> tuple[Mirror, ...]:
     return tuple(mirrors.values())
 
 
+def is_used_in(schema: Mapping[str, Any]) -> bool:
+    return any(_annotated(schema, None))
+
+
 def _annotated(
     node: object, path: tuple[str, ...] | None
 ) -> Iterator[tuple[tuple[str, ...] | None, Mapping[str, Any]]]:

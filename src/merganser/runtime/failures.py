@@ -44,7 +44,7 @@ def as_refusal(what: str, error: BaseException, debug: bool) -> MCPError:
     if isinstance(error, MCPError):
         return error
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-    if isinstance(error, GeneratorExit) or (task is not None and task.cancelling()):
+    if task is not None and task.cancelling():
         raise error
     return RefusalError(500, report(what, error, debug))
 
@@ -68,9 +68,7 @@ def _report(run: "Run", error: BaseException) -> str:
 
 
 def _cause(run: "Run", error: BaseException) -> BaseException:
-    if isinstance(error, GeneratorExit) or (
-        isinstance(error, asyncio.CancelledError) and run.is_being_cancelled()
-    ):
+    if isinstance(error, asyncio.CancelledError) and run.is_being_cancelled():
         raise error
     # A TaskGroup wraps what its tasks raise.
     if isinstance(error, BaseExceptionGroup) and error.split((MCPError, ToolError))[1] is None:

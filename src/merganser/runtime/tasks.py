@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from merganser.cluster.base import Cluster, ClusterUnavailableError, WorkerGoneError, WorkerLostError
+from merganser.cluster.base import (
+    Cluster,
+    ClusterUnavailableError,
+    WorkerGoneError,
+    WorkerLostError,
+)
 from merganser.core.codec import Reply, encode
 from merganser.errors import (
     INTERNAL_ERROR,

@@ -8,7 +8,7 @@ decode the annotation by itself.
 from merganser.handlers.signature.arguments import Parameter, Signature, inspect_handler
 from merganser.handlers.signature.forms import Form, form_for
 from merganser.handlers.signature.metadata import Header
-from merganser.handlers.signature.output import Output, inspect_output
+from merganser.handlers.signature.output import Output, inspect_output, output_for
 
 __all__ = [
     "Form",
@@ -19,4 +19,5 @@ __all__ = [
     "form_for",
     "inspect_handler",
     "inspect_output",
+    "output_for",
 ]

@@ -90,6 +90,11 @@ def inspect_output(annotation: Any, *, unstructured: tuple[type, ...]) -> Output
     return Output(schema, _wrap(schema), exact, check_for(schema))
 
 
+def output_for(schema: Schema) -> Output:
+    """For a schema written by hand. Its common keywords are checked."""
+    return Output(schema, _wrap(schema), check=check_for(schema))
+
+
 def _base(annotation: Any) -> Any:
     return hints.peel(annotation)[0]
 
@@ -127,6 +132,6 @@ def _is_content(base: Any, content: tuple[type, ...], in_list: bool = False) -> 
 def _wrap(schema: Schema) -> Schema:
     if schema.get("type") == "object":
         return schema
-    inner = {key: value for key, value in schema.items() if key != "$defs"}
-    wrapped: Schema = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
-    return wrapped | {"$defs": schema["$defs"]} if "$defs" in schema else wrapped
+    at_root: Schema = {key: schema[key] for key in ("$schema", "$defs") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in at_root}
+    return {"type": "object", "properties": {"result": inner}, "required": ["result"], **at_root}

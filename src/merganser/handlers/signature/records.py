@@ -17,6 +17,7 @@ from merganser.handlers.signature.shape import (
     cut,
     suggestion,
 )
+from merganser.protocol import mirrors
 from merganser.protocol.values import to_json_value
 
 
@@ -32,6 +33,8 @@ class Field(msgspec.Struct):
 
     def schema(self, definitions: Definitions) -> Schema:
         schema = self.shape.schema(definitions)
+        if self.other_keys and mirrors.is_used_in(schema):
+            raise TypeError(f"{self.name!r} has a Header, which a second alias would get around")
         if self.default is None:
             return schema | {"default": None}
         # A sentinel or a secret has no JSON that a caller could send in its place.

@@ -57,7 +57,7 @@ class _Connection:
             except RuntimeError:
                 return _DISCONNECT
         self._chunks = self._chunks or aiter(self._protocol)
-        chunk = await anext(self._chunks, b"")
+        chunk = await anext(self._chunks)  # The last one is empty.
         self.has_body = bool(chunk)
         return {"type": "http.request", "body": chunk, "more_body": self.has_body}
 

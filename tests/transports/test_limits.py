@@ -1,0 +1,110 @@
+"""Past each limit comes a refusal that names it. Other files try those of bodies, asks and rings."""
+
+import time
+
+import pytest
+
+from merganser import Limits
+from tests.support.deployments import deploy
+from tests.support.servers import wait_until
+from tests.support.wire import (
+    LEGACY,
+    WITH_TASKS,
+    Wire,
+    assert_holds_nothing,
+    held,
+    initialize,
+    text_of,
+)
+
+
+def assert_refused(response, status, limit):
+    assert response.status == status
+    assert f"(Limits.{limit})" in response.reply()["error"]["message"]
+
+
+@pytest.mark.parametrize("given", [{"depth": 0}, {"depth": 1.5}, {"depth": 9999}, {"calls": "1"}])
+def test_a_limit_must_make_sense(given):
+    with pytest.raises(ValueError, match=f"Limits.{next(iter(given))}"):
+        Limits(**given)
+
+
+def test_depth(server):
+    def nested(levels):
+        return [nested(levels - 1)] if levels else 0
+
+    with Wire(server.url) as wire:
+        assert wire.send("tools/list", {"deep": nested(126)}).status == 200
+        assert_refused(wire.send("tools/list", {"deep": nested(127)}), 400, "depth")
+
+
+def test_sessions_streams_and_subscriptions():
+    with deploy(sessions=1, streams=2, subscriptions=2, uri_length=100) as server:
+        with Wire(server.url, LEGACY) as session, Wire(server.url) as wire:
+            second = wire.post(initialize(LEGACY), {"mcp-protocol-version": None})
+            assert second.headers["retry-after"] == "1"
+            assert_refused(second, 503, "sessions")
+
+            wanted = {"notifications": {"resourceSubscriptions": ["a:", "b:", "c:"]}}
+            assert_refused(wire.send("subscriptions/listen", wanted), 429, "subscriptions")
+            session.listen("a:", "b:")
+            assert_refused(session.send("resources/subscribe", {"uri": "c:"}), 429, "subscriptions")
+            assert_refused(wire.send("resources/read", {"uri": "a" * 101}), 200, "uri_length")
+
+            wire.listen("a:")
+            assert_refused(wire.send("subscriptions/listen", {"notifications": {}}), 503, "streams")
+            assert_refused(session.http("GET"), 503, "streams")
+            assert wire.value("add", a=1, b=2) == 3
+        assert_holds_nothing(server)
+
+
+def test_calls_threads_and_tasks():
+    with deploy(calls=4, threads=1, queued_thread_calls=1, tasks=1) as server:
+        with Wire(server.url, capabilities=WITH_TASKS) as wire:
+            assert wire.call("job")["result"]["resultType"] == "task"
+            assert_refused(wire.start("job"), 503, "tasks")
+
+            wire.start("block", seconds=60, tag="first")
+            server.journal.wait_for("first started")
+            wire.start("block", seconds=60, tag="queued")
+            wait_until(lambda: held(server)["counts"]["calls"] == 2)
+            assert_refused(wire.start("block", seconds=60), 503, "queued_thread_calls")
+
+            for tag in ("third", "fourth"):
+                wire.start("sleep", seconds=60, tag=tag)
+                server.journal.wait_for(f"{tag} started")
+            assert_refused(wire.start("sleep", seconds=60), 503, "calls")
+        assert_holds_nothing(server)
+
+
+def test_unfinished_streams_of_a_session():
+    with deploy(resumable_streams=2) as server, Wire(server.url, LEGACY) as wire:
+        for _ in range(10):
+            assert text_of(wire.call("steps", total=1)) == "done"
+        for _ in range(2):
+            assert wire.start("ask_name").next()["method"] == "elicitation/create"
+        assert_refused(wire.start("ask_name"), 429, "resumable_streams")
+
+
+def test_a_session_expires_when_idle_but_never_during_a_call_or_a_stream():
+    with deploy(session_idle_seconds=0.3) as server, Wire(server.url, LEGACY) as wire:
+        assert text_of(wire.call("sleep", seconds=0.8)) == "slept"
+        stream = wire.listen()
+        time.sleep(0.8)
+        assert wire.send("ping").status == 200
+        stream.close()
+        assert_holds_nothing(server)
+        assert wire.send("ping").status == 404
+
+
+def test_pages_are_in_the_order_of_registration(server):
+    with Wire(server.url) as wire:
+        whole = wire.request("tools/list")["result"]["tools"]
+    with deploy(page_size=7) as paged, Wire(paged.url) as wire:
+        pages = [wire.request("tools/list")["result"]]
+        while "nextCursor" in pages[-1]:
+            pages.append(wire.request("tools/list", cursor=pages[-1]["nextCursor"])["result"])
+        assert wire.request("tools/list", cursor="made up")["error"]["code"] == -32602
+    assert {len(page["tools"]) for page in pages[:-1]} == {7}
+    assert [tool for page in pages for tool in page["tools"]] == whole
+    assert [tool["name"] for tool in whole[:2]] == ["add", "echo"]
