@@ -4,7 +4,11 @@ from typing import Any
 
 import click
 
+from merganser.cli.call import call
+from merganser.cli.config import config
+from merganser.cli.listing import list_offers
 from merganser.cli.serve import demo, serve
+from merganser.errors import MCPError
 from merganser.launch.options import LaunchError
 
 
@@ -12,11 +16,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except LaunchError as error:
+        except (LaunchError, MCPError) as error:
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[serve, demo])
+@click.group(cls=_Commands, commands=[serve, demo, list_offers, call, config])
 @click.version_option(package_name="merganser")
 def main() -> None:
     """Serve and try out MCP servers."""

@@ -1,9 +1,10 @@
 import functools
+import os
 from typing import Any, cast
 
 import click
 
-from merganser.cli.target import load_target
+from merganser.cli.target import is_file, load_target, split_target
 from merganser.launch.options import ServeOptions
 from merganser.launch.run import serve_stdio
 from merganser.transports.stdio import claim_pipes
@@ -24,10 +25,20 @@ _STDIO = click.option("--stdio", is_flag=True, help="Serve one client on stdin a
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
 @_STDIO
 @click.option("--scopes", help="The scopes of the stdio client, separated by spaces.")
+@click.option(
+    "--directory",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    is_eager=True,
+    expose_value=False,
+    callback=lambda ctx, option, path: os.chdir(path or os.curdir),
+    help="Change to this directory first.",
+)
 @click.option("--ssl-certificate", type=_FILE, help="Serve HTTPS with this certificate.")
 @click.option("--ssl-keyfile", type=_FILE, help="Its key, in PKCS #8.")
 @click.option("--ssl-keyfile-password", help="The key's password.")
-@click.option("--ssl-protocol-min", type=click.Choice(["tls1.2", "tls1.3"]), help="[default: 1.3]")
+@click.option(
+    "--ssl-protocol-min", type=click.Choice(["tls1.2", "tls1.3"]), help="[default: tls1.3]"
+)
 @click.option("--ssl-ca", type=_FILE, help="The authority of clients' certificates.")
 @click.option("--ssl-crl", type=_FILE, multiple=True, help="A list of revoked ones.")
 @click.option("--ssl-client-verify", is_flag=True, help="Require a client certificate.")
@@ -55,4 +66,6 @@ def _serve(target: str, stdio: bool, given: dict[str, Any]) -> None:
     else:
         from merganser.launch.supervisor import serve_http
 
-        serve_http(functools.partial(load_target, target), options)
+        source, _ = split_target(target)
+        file = source if is_file(source) and os.path.isfile(source) else None
+        serve_http(functools.partial(load_target, target), options, file)

@@ -8,14 +8,15 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from merganser.launch.child import users_traceback
+from merganser.launch.failures import users_traceback
 from merganser.launch.options import LaunchError
+from merganser.launch.run import loading_target
 from merganser.server import MCPServer
 from merganser.view.base import MCPView
 
 
 def split_target(target: str) -> tuple[str, str]:
-    """The module or file, and the name in it, which may be empty. A drive's colon splits nothing."""
+    """The module or file, and the name in it, if any. A drive's colon splits nothing."""
     found = re.fullmatch(r"(.+?)(?::([\w.]*))?", target, re.DOTALL)
     if found is None:
         raise LaunchError("TARGET is module:name or file.py[:name]")
@@ -28,7 +29,13 @@ def is_file(source: str) -> bool:
 
 def load_target(target: str) -> MCPServer:
     source, name = split_target(target)
-    module = _import_file(Path(source)) if is_file(source) else _import(source, Path.cwd())
+    token = loading_target.set(True)
+    try:
+        module = _import_file(Path(source)) if is_file(source) else _import(source, Path.cwd())
+    except SystemExit as error:
+        raise LaunchError(f"{source} exited while it was imported: {error.code}") from None
+    finally:
+        loading_target.reset(token)
     found: object = module
     for part in (name or _only_server_in(module, source)).split("."):
         if not hasattr(found, part):
@@ -38,7 +45,10 @@ def load_target(target: str) -> MCPServer:
             )
         found = getattr(found, part)
     if isinstance(found, type) and issubclass(found, MCPView):
-        return found.as_server()
+        try:
+            return found.as_server()
+        except Exception as error:
+            raise LaunchError(f"{target} cannot be served.\n{users_traceback(error)}") from None
     if not isinstance(found, MCPServer):
         kind = type(found).__name__
         raise LaunchError(f"{target} is a {kind}, not an MCPServer or an MCPView class")
@@ -71,6 +81,8 @@ def _only_server_in(module: ModuleType, source: str) -> str:
 def _import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise LaunchError(f"There is no file {file}")
+    if file.suffix != ".py":
+        raise LaunchError(f"{file} is not a Python file")
     file = file.resolve()
     parts = [] if file.stem == "__init__" else [file.stem]
     root = file.parent
@@ -86,8 +98,7 @@ def _import_file(file: Path) -> ModuleType:
 def _run_file(file: Path) -> ModuleType:
     """For a file whose name is no module's, or another module's."""
     spec = importlib.util.spec_from_file_location("__merganser_target__", file)
-    if spec is None or spec.loader is None:
-        raise LaunchError(f"{file} is not a Python file")
+    assert spec is not None and spec.loader is not None
     sys.path.append(str(file.parent))
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:

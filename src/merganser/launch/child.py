@@ -6,19 +6,20 @@ import os
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from merganser.cluster.base import ClusterUnavailableError
-from merganser.launch.options import LaunchError
+from merganser.launch.failures import explain
+from merganser.launch.signals import StopSignal
 
 if TYPE_CHECKING:
     from merganser.server import MCPServer
 
 # granian stops all the workers if a new one fails again within 5.5 s.
 _PAUSE_AFTER_FAILURE_SECONDS = 6
+
+_stop = StopSignal()
 
 
 class Ready(NamedTuple):
@@ -38,6 +39,7 @@ def load_in_worker(
     # Until granian sets its own, a forked worker has the parent's handlers, and cannot be stopped.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
+    _stop.install()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         server = load()
@@ -77,23 +79,7 @@ def _report(reporter: "Connection[Any, Any]", server: "MCPServer", error: Except
 def _fail(reporter: "Connection[Any, Any]", error: Exception) -> NoReturn:
     """The parent tells the user, and then stops this process."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if isinstance(error, LaunchError | ClusterUnavailableError):
-        reporter.send(str(error))
-    else:
-        reporter.send(f"The server could not start.\n{users_traceback(error)}")
-    time.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
+    reporter.send(explain(error))
+    if not _stop.received:
+        time.sleep(_PAUSE_AFTER_FAILURE_SECONDS)
     os._exit(1)
-
-
-def users_traceback(error: BaseException) -> str:
-    """Without the frames that only lead to the user's code."""
-    described = traceback.TracebackException.from_exception(error)
-    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    described.stack[:] = [
-        frame
-        for frame in described.stack
-        if not frame.filename.startswith((package, "<frozen"))
-        and "importlib" not in frame.filename
-        and not frame.filename.endswith("contextlib.py")
-    ]
-    return "".join(described.format()).rstrip()

@@ -2,16 +2,19 @@
 
 import functools
 import sys
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from merganser import environment
 from merganser.auth.result import AuthResult
-from merganser.cluster.base import ClusterUnavailableError
+from merganser.launch.failures import explain
 from merganser.launch.options import LaunchError, ServeOptions
 from merganser.transports import stdio
 
 if TYPE_CHECKING:
     from merganser.server import MCPServer
+
+loading_target = ContextVar("loading_target", default=False)
 
 
 def run(server: "MCPServer", transport: str, options: ServeOptions) -> None:
@@ -19,6 +22,8 @@ def run(server: "MCPServer", transport: str, options: ServeOptions) -> None:
         raise ValueError(f"The transport must be 'stdio' or 'http', not {transport!r}")
     if unknown := options.keys() - ServeOptions.__annotations__.keys():
         raise TypeError(f"run() has no such option: {', '.join(sorted(unknown))}")
+    if loading_target.get():
+        return  # The command that is importing this script decides how it is served.
     try:
         if transport == "stdio":
             serve_stdio(server, options)
@@ -36,8 +41,8 @@ def serve_stdio(server: "MCPServer", options: ServeOptions) -> None:
     scopes = options.get("scopes") or environment.items("STDIO_SCOPES")
     try:
         stdio.serve(service, AuthResult(scopes=scopes) if scopes else None)
-    except ClusterUnavailableError as error:
-        raise LaunchError(str(error)) from None
+    except Exception as error:
+        raise LaunchError(explain(error)) from None
 
 
 def _serve_http(server: "MCPServer", options: ServeOptions) -> None:
@@ -49,7 +54,8 @@ def _serve_http(server: "MCPServer", options: ServeOptions) -> None:
         # A forked worker would have the old code.
         multiprocessing.set_start_method("spawn", force=True)
     forks = multiprocessing.get_start_method() == "fork"
-    serve_http((lambda: server) if forks else _importer_of(server), options)
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    serve_http((lambda: server) if forks else _importer_of(server), options, script)
 
 
 def _importer_of(server: "MCPServer") -> Any:

@@ -48,8 +48,8 @@ def granian_settings(limits: Limits) -> dict[str, Any]:
     }
 
 
-def serve_http(load: Callable[[], "MCPServer"], options: ServeOptions) -> None:
-    """`load` is called in each worker."""
+def serve_http(load: Callable[[], "MCPServer"], options: ServeOptions, file: str | None) -> None:
+    """`load` is called in each worker. `file` is the server's source, if that is known."""
     if options.get("scopes"):
         raise LaunchError("Scopes are an option of stdio. Over HTTP they come from `auth=`.")
     reload, workers = options.get("reload", False), options.get("workers", 1)
@@ -62,6 +62,7 @@ def serve_http(load: Callable[[], "MCPServer"], options: ServeOptions) -> None:
         port=port,
         workers=workers,
         reload=reload,
+        reload_paths=list({Path.cwd(), Path(file).resolve().parent if file else Path.cwd()}),
         reload_ignore_worker_failure=True,
         reload_filter=_python_files() if reload else None,
         **granian_settings(Limits()) | tls,
@@ -142,6 +143,14 @@ def _tls_settings(options: ServeOptions) -> dict[str, Any]:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password or "")
     except OSError as error:
         raise LaunchError(f"Cannot use {certificate} with {key} for TLS: {error}") from None
+    if authority:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(authority)
+        except OSError as error:
+            raise LaunchError(f"Cannot use {authority} as an authority: {error}") from None
+    elif options.get("ssl_client_verify"):
+        # granian would only warn, and then let every client in.
+        raise LaunchError("--ssl-client-verify needs --ssl-ca")
     return {
         "ssl_cert": Path(certificate),
         "ssl_key": Path(key),

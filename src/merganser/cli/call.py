@@ -1,0 +1,71 @@
+import sys
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from merganser import environment, schema
+from merganser.cli.values import read_value
+
+if TYPE_CHECKING:
+    from merganser.testing import AsyncClient, ToolResult
+
+
+@click.command()
+@click.argument("target")
+@click.argument("tool")
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--scopes", help="The caller's scopes, separated by spaces.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+def call(target: str, tool: str, pairs: tuple[str, ...], scopes: str | None, as_json: bool) -> None:
+    """Call a TOOL of TARGET, in this process. Write lists and objects as JSON."""
+    from merganser.cli.terminal import with_client
+
+    texts: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not (name and equals):
+            raise click.UsageError(f"Write each argument as NAME=VALUE, not {pair!r}")
+        if name in texts:
+            raise click.UsageError(f"{name} is given twice. Write a list as JSON: {name}='[1, 2]'")
+        texts[name] = text
+
+    granted = scopes or environment.items("STDIO_SCOPES")
+    result = with_client(target, granted, lambda client: _call(client, tool, texts))
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    elif result.structured_content is not msgspec.UNSET and not result.is_error:
+        click.echo(msgspec.json.format(msgspec.json.encode(result.structured_content)))
+    else:
+        for block in result.content:
+            click.echo(_show(block), err=bool(result.is_error))
+    if result.is_error:
+        sys.exit(1)
+
+
+async def _call(client: "AsyncClient", name: str, texts: dict[str, str]) -> "ToolResult":
+    schemas = {tool.name: tool.inputSchema for tool in await client.list_tools()}
+    if name not in schemas:
+        import difflib
+
+        close = difflib.get_close_matches(name, schemas, 1)
+        hint = f"Did you mean {close[0]}?" if close else "`merganser list` shows the tools."
+        raise click.ClickException(f"There is no tool {name!r}. {hint}")
+    root = schemas[name]
+    properties, others = root.get("properties", {}), root.get("additionalProperties")
+    arguments = {
+        key: read_value(text, properties.get(key, others), root) for key, text in texts.items()
+    }
+    return await client.call_tool(name, arguments)
+
+
+def _show(block: schema.ContentBlock) -> str:
+    match block:
+        case schema.TextContent():
+            return block.text
+        case schema.ResourceLink():
+            return block.uri
+        case schema.EmbeddedResource():
+            return block.resource.text or f"[{block.resource.uri}: --json gives the data]"
+        case _:
+            return f"[{block.mime_type}: --json gives the data]"

@@ -1,0 +1,114 @@
+"""A client whose user is at the terminal. All that it says goes to stderr."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from merganser.cli.target import load_target
+from merganser.cli.values import read_value
+from merganser.errors import ArgumentError
+from merganser.handlers.signature import form_for
+from merganser.launch.failures import explain
+from merganser.launch.options import LaunchError
+from merganser.testing import AsyncClient
+
+T = TypeVar("T")
+
+
+def with_client(target: str, scopes: Any, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
+    async def run(client: AsyncClient) -> T:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(client)
+            except Exception as error:
+                raise LaunchError(explain(error)) from None
+            return await work(client)
+
+    # What the server prints must not get into our output.
+    with contextlib.redirect_stdout(sys.stderr):
+        return asyncio.run(run(_Terminal(load_target(target), scopes=scopes, answers=_answer)))
+
+
+class _Terminal(AsyncClient):
+    def _hear(self, method: str, params: dict[str, Any]) -> None:
+        match method, params:
+            case "notifications/progress", {"progress": progress}:
+                total = f"/{params['total']:g}" if "total" in params else ""
+                _say(f"[{progress:g}{total}] {params.get('message', '')}".rstrip())
+            case "notifications/message", {"level": level, "data": data}:
+                _say(f"{level}: {_as_text(data)}")
+            case "notifications/tasks", {"statusMessage": message}:
+                _say(f"[task] {message}")
+            case _:
+                _say(f"{method} {_as_text(params)}")
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _as_text(data: object) -> str:
+    return data if isinstance(data, str) else msgspec.json.encode(data).decode()
+
+
+def _answer(method: str, params: dict[str, Any]) -> Any:
+    if method == "roots/list":
+        return [Path.cwd().as_uri()]
+    # asyncio's own handler would leave Ctrl-C waiting for the prompt to end.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return _elicit(params) if method == "elicitation/create" else _sample(params)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _sample(params: dict[str, Any]) -> Any:
+    for message in params["messages"]:
+        content = message["content"]
+        text = content.get("text", content) if isinstance(content, dict) else content
+        _say(f"{message['role']}: {_as_text(text)}")
+    return click.prompt("Reply as the model", err=True)
+
+
+def _elicit(params: dict[str, Any]) -> Any:
+    _say(params["message"])
+    try:
+        if params.get("mode") == "url":
+            agrees = click.confirm(f"Will you open {params['url']}?", err=True)
+            return "accept" if agrees else "decline"
+        if not click.confirm("Answer?", default=True, err=True):
+            return "decline"
+        form, values = params["requestedSchema"], dict[str, Any]()
+        for name, field in form["properties"].items():
+            values |= _fill_in(name, field, name in form.get("required", ()))
+        return values
+    except click.Abort:
+        _say("")
+        return "cancel"
+
+
+def _fill_in(name: str, field: dict[str, Any], required: bool) -> dict[str, Any]:
+    form = form_for({"type": "object", "properties": {name: field}})
+    kind = "y/n" if field["type"] == "boolean" else ", ".join(field.get("enum", [field["type"]]))
+    label = f"{field.get('description') or field.get('title') or name} ({kind})"
+    if "default" in field:
+        label += f" [{_as_text(field['default'])}]"
+    while True:
+        text = click.prompt(label, default=None if required else "", show_default=False, err=True)
+        if not text:
+            return {}
+        try:
+            is_flag = field["type"] == "boolean"
+            answer = {name: click.BOOL(text) if is_flag else read_value(text, field, field)}
+            form.read(answer)
+        except (ArgumentError, click.BadParameter) as error:
+            _say(str(error))
+        else:
+            return answer
