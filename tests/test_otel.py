@@ -1,0 +1,134 @@
+import asyncio
+import contextlib
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind, StatusCode
+
+from merganser import Context, MCPError, MCPServer, ToolError
+from merganser.otel import OpenTelemetry
+from merganser.testing import AsyncClient, Client
+
+TRACE, PARENT = "ab" * 16, "cd" * 8
+
+
+class Observed:
+    def __init__(self):
+        self.exporter, self.reader = InMemorySpanExporter(), InMemoryMetricReader()
+        tracers = TracerProvider(shutdown_on_exit=False)
+        tracers.add_span_processor(SimpleSpanProcessor(self.exporter))
+        meters = MeterProvider([self.reader], shutdown_on_exit=False)
+        self.tracer = tracers.get_tracer("test")
+        self.mcp = mcp = MCPServer("test")
+        mcp.middleware(OpenTelemetry(tracer_provider=tracers, meter_provider=meters))
+
+        @mcp.tool
+        def echo(text: str) -> str:
+            with self.tracer.start_as_current_span("inner"):
+                return text
+
+        @mcp.tool
+        def refuse(text: str) -> str:
+            raise ToolError(text)
+
+        @mcp.tool(task="optional")
+        async def hang() -> None:
+            await asyncio.Event().wait()
+
+        @mcp.resource("users://{name}")
+        def user(name: str) -> str:
+            return name
+
+        @mcp.prompt
+        async def ask(ctx: Context) -> str:
+            return (await ctx.sample("Hi")).text
+
+    @property
+    def spans(self):
+        return self.exporter.get_finished_spans()
+
+    @property
+    def metric(self):
+        [metric] = self.reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        return metric
+
+
+@pytest.fixture
+def observed():
+    return Observed()
+
+
+@pytest.mark.parametrize("revision", ["2026-07-28", "2025-11-25"])
+def test_a_tool_call(observed, revision):
+    with Client(observed.mcp, revision=revision) as client:
+        client.call_tool("echo", {"text": "private"})
+    inner, span = observed.spans[-2:]
+    assert (span.name, span.kind) == ("tools/call echo", SpanKind.SERVER)
+    assert (inner.parent, span.status.status_code) == (span.context, StatusCode.UNSET)
+    labels = dict(span.attributes)
+    assert labels.pop("jsonrpc.request.id").isdigit()
+    assert labels == {
+        "mcp.method.name": "tools/call",
+        "mcp.protocol.version": revision,
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "echo",
+    }
+    assert (observed.metric.name, observed.metric.unit) == ("mcp.server.operation.duration", "s")
+    point = observed.metric.data.data_points[-1]
+    assert (point.attributes, point.count, point.explicit_bounds[-1]) == (labels, 1, 300)
+
+
+async def test_the_clients_trace_is_continued_and_the_ambient_one_linked(observed):
+    meta = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "a=b"}
+    async with AsyncClient(observed.mcp) as client:
+        with observed.tracer.start_as_current_span("http") as ambient:
+            await client.request("tools/list", {"_meta": meta})
+    span = observed.spans[0]
+    assert (span.context.trace_id, span.parent.span_id) == (int(TRACE, 16), int(PARENT, 16))
+    assert span.context.trace_state["a"] == "b"
+    assert [link.context for link in span.links] == [ambient.get_span_context()]
+
+
+@pytest.mark.parametrize("traceparent", ["nonsense", 7, None])
+async def test_a_bad_traceparent_is_ignored(observed, traceparent):
+    async with AsyncClient(observed.mcp) as client:
+        with observed.tracer.start_as_current_span("http") as ambient:
+            await client.request("tools/list", {"_meta": {"traceparent": traceparent}})
+    assert (observed.spans[0].parent, observed.spans[0].links) == (ambient.get_span_context(), ())
+
+
+def test_errors_are_typed_and_nothing_that_a_client_chose_is_recorded(observed):
+    with Client(observed.mcp) as client:
+        client.call_tool("refuse", {"text": "private"})
+        client.read_resource("users://private")
+        for n in range(3):
+            for method in ("tools/call", "prompts/get", f"tasks/private{n}"):
+                with pytest.raises(MCPError):
+                    client.request(method, {"name": f"private{n}"})
+    refused, read, unknown, *_ = observed.spans
+    assert refused.attributes["error.type"] == "tool_error"
+    assert refused.status.status_code is unknown.status.status_code is StatusCode.ERROR
+    assert read.attributes["mcp.resource.uri"] == "users://{name}"
+    assert unknown.attributes["error.type"] == "-32602"
+    assert unknown.attributes["rpc.response.status_code"] == "-32602"
+    assert len(observed.metric.data.data_points) == 5
+    for recorded in (*observed.spans, observed.metric):
+        assert "private" not in recorded.to_json()
+
+
+async def test_only_a_cancelled_call_is_an_error(observed):
+    async with AsyncClient(observed.mcp, answers=["Hello"]) as client:
+        await client.subscribe()
+        await client.get_prompt("ask")
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(client.call_tool("hang"), 0.02)
+    assert [(span.name, span.attributes.get("error.type")) for span in observed.spans] == [
+        ("prompts/get ask", None),
+        ("prompts/get ask", None),
+        ("tools/call hang", "cancelled"),
+        ("subscriptions/listen", None),
+    ]
