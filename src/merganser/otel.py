@@ -16,7 +16,7 @@ try:
     from opentelemetry import context, metrics, trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ImportError as error:
-    raise ImportError("merganser.otel needs its extra: pip install 'merganser[otel]'") from error
+    raise ImportError("merganser.otel needs the `otel` extra of the package") from error
 
 __all__ = ["OpenTelemetry"]
 

@@ -84,3 +84,10 @@ def test_strings_are_not_taken_for_lists_of_letters():
     verifier = StaticTokens({}, authorization_servers="https://id.example", scopes_supported="b a")
     assert verifier.authorization_servers == ("https://id.example",)
     assert verifier.scopes_supported == ("a", "b")
+
+
+def test_a_broad_scope_brings_the_narrower_ones():
+    implied = {"admin": "write", "write": ["read", "admin-view"], "read": "read"}
+    tokens = StaticTokens({"a": "admin", "r": "read"}, implied_scopes=implied)
+    assert ask(tokens, "Bearer a").scopes == {"admin", "write", "read", "admin-view"}
+    assert ask(tokens, "Bearer r").scopes == {"read"}

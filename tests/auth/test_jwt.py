@@ -369,10 +369,16 @@ def test_unsafe_settings_are_refused(options, message):
 @pytest.mark.parametrize("module", ["jwt", "cryptography"])
 def test_a_missing_extra_is_named(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=r"merganser\[jwt\]"):
+    with pytest.raises(ImportError, match="the `jwt` extra"):
         JWTVerifier(issuer="https://id.example", audience=AUDIENCE)
 
 
 def test_pyjwt_is_not_imported_until_it_is_needed():
     code = "import sys, merganser.auth.jwt; print('jwt' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+async def test_a_broad_scope_brings_the_narrower_ones(issuer):
+    verifier = JWTVerifier(issuer=issuer.url, audience=AUDIENCE, implied_scopes={"admin": "read"})
+    token = issuer.mint(AUDIENCE, scope="admin")
+    assert (await check(verifier, token)).scopes == {"admin", "read"}

@@ -228,5 +228,5 @@ async def test_a_failed_start_names_its_cause_and_no_password(join, template, ru
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis.asyncio.connection", None)
     monkeypatch.delitem(sys.modules, "merganser.cluster.redis_connection")
-    with pytest.raises(ImportError, match=r"merganser\[redis\]"):
+    with pytest.raises(ImportError, match="the `redis` extra"):
         importlib.import_module("merganser.cluster.redis_connection")

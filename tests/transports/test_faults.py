@@ -47,7 +47,9 @@ def test_whatever_a_verifier_does(server, fault):
     with Wire(server.url, token=fault) as wire:
         response = wire.start("add", a=1, b=2)
         assert response.status == 500
-        assert_hidden(response.reply())
+        reply = response.reply()
+        assert reply["id"] == response.id
+        assert_hidden(reply)
 
 
 @pytest.mark.parametrize("revision", [MODERN, LEGACY])

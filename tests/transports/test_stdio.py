@@ -149,7 +149,8 @@ def test_subscriptions_end_by_cancellation_or_with_the_input(pipe):
     pipe.process.stdin.close()
     rest = [found for found in iter(pipe.next, None) if found.get("id") != touch["id"]]
     assert list(rest[0]["params"]["_meta"].values()) == [second["id"]]
-    assert [found["id"] for found in rest[1:]] == [second["id"]]
+    assert rest[1]["id"] == second["id"]
+    assert rest[2:] == [notification("notifications/cancelled", requestId=second["id"])]
 
 
 def test_sigterm_lets_a_call_finish_and_closes_the_lifespan(pipe):

@@ -8,8 +8,6 @@ import pytest
 from tests.support.needs import missing, need_program
 from tests.support.servers import ROOT
 
-UNBOUND = pytest.mark.xfail(reason="Completable has no __get__", raises=AssertionError, strict=True)
-
 
 def mypy():
     if importlib.util.find_spec("mypy") is None:
@@ -23,7 +21,7 @@ def pyright():
 
 
 @pytest.mark.parametrize("checker", [mypy, pyright])
-@pytest.mark.parametrize("name", ["usage.py", pytest.param("bound_methods.py", marks=UNBOUND)])
+@pytest.mark.parametrize("name", ["usage.py", "bound_methods.py"])
 def test_types(checker, name):
     command = [*checker(), Path(__file__).with_name(name)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

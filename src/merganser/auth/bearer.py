@@ -23,6 +23,7 @@ class BearerVerifier(ABC):
         authorization_servers: Where tokens come from. With `resource`, this turns on the
             protected-resource metadata.
         scopes_supported: The scopes that a client should ask for at first.
+        implied_scopes: For each broad scope, the narrower ones that come with it.
         optional: Let in a request with no credentials, with no subject and no scopes.
     """
 
@@ -32,6 +33,7 @@ class BearerVerifier(ABC):
         resource: str | None = None,
         authorization_servers: Iterable[str] | str = (),
         scopes_supported: Iterable[str] | str = (),
+        implied_scopes: Mapping[str, Iterable[str] | str] | None = None,
         optional: bool = False,
     ) -> None:
         servers = authorization_servers
@@ -39,6 +41,12 @@ class BearerVerifier(ABC):
         self.authorization_servers = (servers,) if isinstance(servers, str) else tuple(servers)
         self.scopes_supported = tuple(sorted(scope_set(scopes_supported)))
         self.optional = optional
+        self._implied = {broad: scope_set(rest) for broad, rest in (implied_scopes or {}).items()}
+
+    def _with_implied(self, scopes: Iterable[str] | str | None) -> frozenset[str]:
+        granted = scope_set(scopes)
+        wider = granted.union(*(self._implied.get(scope, ()) for scope in granted))
+        return granted if wider == granted else self._with_implied(wider)
 
     def __call__(self, request: Request) -> AuthResult | Awaitable[AuthResult]:
         header = request.authorization
@@ -65,12 +73,14 @@ class StaticTokens(BearerVerifier):
         resource: str | None = None,
         authorization_servers: Iterable[str] | str = (),
         scopes_supported: Iterable[str] | str = (),
+        implied_scopes: Mapping[str, Iterable[str] | str] | None = None,
         optional: bool = False,
     ) -> None:
         super().__init__(
             resource=resource,
             authorization_servers=authorization_servers,
             scopes_supported=scopes_supported,
+            implied_scopes=implied_scopes,
             optional=optional,
         )
         # Keyed by digest, so the time a look-up takes says nothing about a token's characters.
@@ -79,6 +89,7 @@ class StaticTokens(BearerVerifier):
             if not (isinstance(token, str) and token and all("!" <= c <= "~" for c in token)):
                 raise ValueError("A token must be printable ASCII, with no spaces, and not empty")
             caller = grant if isinstance(grant, AuthResult) else AuthResult(scopes=grant)
+            caller = replace(caller, scopes=self._with_implied(caller.scopes))
             if caller.subject is None:
                 name = hashlib.blake2s(token.encode(), digest_size=12, person=b"subject")
                 caller = replace(caller, subject=f"token:{name.hexdigest()}")

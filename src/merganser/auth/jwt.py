@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -51,13 +51,14 @@ class JWTVerifier(BearerVerifier):
         resource: str | None = None,
         authorization_servers: Iterable[str] | str = (),
         scopes_supported: Iterable[str] | str = (),
+        implied_scopes: Mapping[str, Iterable[str] | str] | None = None,
         optional: bool = False,
     ) -> None:
         try:
             import cryptography  # noqa: F401
             import jwt
         except ImportError as error:
-            message = "JWTVerifier needs PyJWT and cryptography: pip install 'merganser[jwt]'"
+            message = "JWTVerifier needs PyJWT and cryptography: install the `jwt` extra"
             raise ImportError(message) from error
         from merganser.auth.keys import ALGORITHMS, KeySet
 
@@ -70,6 +71,7 @@ class JWTVerifier(BearerVerifier):
             resource=resource or (audience if is_url else None),
             authorization_servers=authorization_servers or issuer,
             scopes_supported=scopes_supported,
+            implied_scopes=implied_scopes,
             optional=optional,
         )
         self.issuer, self.audience = issuer, audience
@@ -138,7 +140,7 @@ class JWTVerifier(BearerVerifier):
         if subject is None:
             return _NO_SUBJECT
         caller = AuthResult(
-            scopes=_scopes(claims),
+            scopes=self._with_implied(_scopes(claims)),
             subject=subject,
             expires_at=expires_at,
             claims=MappingProxyType(claims),

@@ -17,7 +17,7 @@ try:
     from redis.exceptions import RedisError, ResponseError
 except ImportError as error:
     raise ImportError(
-        "A Redis URL needs the redis package: pip install 'merganser[redis]'"
+        "A Redis URL needs the redis package: install the `redis` extra"
     ) from error
 
 Command = tuple[str | bytes | int, ...]

@@ -1,6 +1,6 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from merganser.errors import ResultError
 from merganser.handlers.content import to_plain
@@ -10,6 +10,7 @@ from merganser.schema import CompletionValues
 MOST_VALUES = 100  # set by the specification
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R_co = TypeVar("R_co", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,12 @@ class Completable(Protocol[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     def completion(self, argument: str) -> Callable[[F], F]: ...
+    @overload
+    def __get__(self, view: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "Completable[Concatenate[Any, Q], R_co]", view: object, owner: type, /
+    ) -> Callable[Q, R_co]: ...
 
 
 class Completions:

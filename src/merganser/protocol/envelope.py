@@ -8,7 +8,9 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, field
 
 from merganser import errors, schema
+from merganser.core.codec import exceeds_depth
 from merganser.errors import MCPError
+from merganser.limits import DEEPEST_SAFE_NESTING
 
 T = TypeVar("T")
 
@@ -106,9 +108,11 @@ def diagnose(body: bytes) -> tuple[str | int | None, MCPError]:
 
 def id_in(body: bytes) -> bytes | None:
     """The JSON of a request's id, for an error that comes before the router."""
+    if exceeds_depth(body, DEEPEST_SAFE_NESTING):
+        return None
     try:
         message = decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     is_request = message.method is not None and isinstance(message.id, str | int)
     return msgspec.json.encode(message.id) if is_request else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from merganser.core.codec import encode, one_line
-from merganser.errors import AskError, AskTimeoutError, MissingCapabilityError
+from merganser.errors import AskError, AskTimeoutError, MissingCapabilityError, ResultError
 from merganser.protocol.revisions import Revision
 
 if TYPE_CHECKING:
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 _ELICIT = "elicitation/create"
 _CAPABILITY = {"sampling/createMessage": "sampling", "roots/list": "roots", _ELICIT: "elicitation"}
+
+
+def questions_in(result: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """Those of an InputRequiredResult that a handler made itself."""
+    questions: dict[str, Any] = result.get("inputRequests", {})
+    if not all(isinstance(q, dict) and q.get("method") in _CAPABILITY for q in questions.values()):
+        raise ResultError(f"each of inputRequests needs a method out of {', '.join(_CAPABILITY)}")
+    return questions
 
 
 def check_capabilities(run: "Run", requests: list[Mapping[str, Any]]) -> None:

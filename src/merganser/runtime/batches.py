@@ -6,6 +6,7 @@ from merganser.core.call import Call
 from merganser.core.codec import Reply, error_reply
 from merganser.core.request import Request
 from merganser.errors import INVALID_REQUEST, MCPError
+from merganser.protocol.envelope import id_in
 from merganser.runtime import failures
 from merganser.runtime.lifecycle import receive_one_way
 from merganser.runtime.outlets import BatchOutlet, Outlet
@@ -31,7 +32,7 @@ async def _run_member(worker: Worker, body: bytes, batch: Request, replies: Batc
             await verdict
     except BaseException as error:
         refusal = failures.as_refusal("Authentication", error, service.debug)
-        return await replies.finish(error_reply(refusal))
+        return await replies.finish(error_reply(refusal, id_in(body)))
 
     call = service.router.route(body, request)
     if isinstance(call, Reply):

@@ -14,6 +14,7 @@ from merganser.errors import ToolError
 from merganser.handlers.content import to_plain
 from merganser.handlers.context import Context
 from merganser.handlers.handler import Handler
+from merganser.runtime.asks import questions_in
 from merganser.runtime.replay import Replay, too_many_rounds
 from merganser.runtime.run import Run
 from merganser.runtime.threads import Job
@@ -52,7 +53,7 @@ async def converse(run: Run, handler: Handler, arguments: Callable[[], dict[str,
         retry = to_plain(value)
         retry["inputResponses"] = {
             key: await run.ask(request["method"], request.get("params") or {}, key, None)
-            for key, request in retry.get("inputRequests", {}).items()
+            for key, request in questions_in(retry).items()
         }
         value = await invoke(run, handler, arguments(), retry)
         if not isinstance(value, InputRequiredResult):

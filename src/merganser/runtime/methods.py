@@ -83,10 +83,12 @@ async def read_resource(run: Run) -> bytes:
     if type(value) is InputRequired:
         return run.encode_result(value)
     hints = run.service.results.cache_hints
-    if handler.scopes or run.replay is not None:
-        # A shared cache would hand it to callers without the scope, or with other answers.
-        hints = hints | {"cacheScope": "private"}
-    return run.encode_result(hints | resource.present(value, uri))
+    if handler.scopes:
+        hints = hints | {"cacheScope": "private"}  # A shared cache would ask for no scope.
+    result = hints | resource.present(value, uri)
+    if run.replay is not None or run.call.fields.inputResponses:
+        result |= {"ttlMs": 0, "cacheScope": "private"}  # The answers are in no cache's key.
+    return run.encode_result(result)
 
 
 class _Reference(msgspec.Struct):

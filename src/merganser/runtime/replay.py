@@ -17,7 +17,7 @@ from merganser.core.codec import encode
 from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError
 from merganser.handlers.content import to_plain
 from merganser.protocol.envelope import parse
-from merganser.runtime.asks import check_capabilities
+from merganser.runtime.asks import check_capabilities, questions_in
 from merganser.schema import InputRequiredResult
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class Replay:
     def own_result(self, value: InputRequiredResult) -> dict[str, Any]:
         """The result of a handler that returned its questions itself."""
         result: dict[str, Any] = to_plain(value)
-        check_capabilities(self._run, list(result.get("inputRequests", {}).values()))
+        check_capabilities(self._run, list(questions_in(result).values()))
         self._after.handlers_own = result.get("requestState")
         if self._after.handlers_own is None and not self._after.answers:
             return result

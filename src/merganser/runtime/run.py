@@ -41,6 +41,7 @@ class Run:
     cancelled = False
     finished = False
     can_replay = False
+    is_subscription = False
     replay: Replay | None = None
     task: "Task | None" = None
     submit_to_thread: Callable[[Job], None] | None = None
@@ -225,8 +226,11 @@ class Run:
             self.session.post(hub.event_head(method, params))
 
     async def notify(self, method: str, params: Mapping[str, Any] | None) -> None:
-        if method == "notifications/message" and not self._wants_log((params or {}).get("level")):
-            return
+        if method == "notifications/message":
+            # Registration foresees a handler's logs, but not those of middleware.
+            self.service.offer("logging")
+            if not self._wants_log((params or {}).get("level")):
+                return
         if self.service.sends_notifications:
             await self.send(method, params)
 

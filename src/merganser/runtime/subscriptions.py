@@ -42,6 +42,7 @@ async def listen(run: Run) -> bytes:
     with run.worker.open_stream(listener.close):
         try:
             agreed = await _subscribe(run, listener)
+            run.is_subscription = True
             params = {**meta, "notifications": agreed}
             await sink.emit(
                 encode(notification("notifications/subscriptions/acknowledged", params))

@@ -6,10 +6,10 @@ from typing import Any
 
 from merganser.auth.result import AuthResult
 from merganser.core.call import Call
-from merganser.core.codec import Reply, error_reply
+from merganser.core.codec import Reply, encode, error_reply
 from merganser.core.request import Request
 from merganser.core.ring import Framing
-from merganser.protocol.envelope import id_in
+from merganser.protocol.envelope import id_in, notification
 from merganser.runtime import failures
 from merganser.runtime.batches import run_batch
 from merganser.runtime.lifecycle import receive_one_way
@@ -64,10 +64,15 @@ class Connection:
             return await self._sink.finish(reply)
         run = self._calls[call.id] = Run(self._service, worker, call, self._sink)
         try:
-            return await run.execute(asyncio.current_task(worker.loop))
+            await run.execute(asyncio.current_task(worker.loop))
         finally:
             if self._calls.get(call.id) is run:
                 del self._calls[call.id]
+        if run.is_subscription and not run.cancelled:
+            # With no stream to close, this is how a server says that it has ended one.
+            ended = notification("notifications/cancelled", {"requestId": call.id})
+            await self._sink.emit(encode(ended))
+        return None
 
     async def _receive_one_way(self, call: Call) -> None:
         calls = ChainMap(self._calls, {} if self.session is None else self.session.calls)

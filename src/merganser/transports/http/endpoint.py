@@ -9,6 +9,7 @@ from merganser.core.codec import Reply, error_reply
 from merganser.core.request import Request
 from merganser.errors import MCPError, RefusalError
 from merganser.protocol import revisions
+from merganser.protocol.envelope import id_in
 from merganser.protocol.revisions import REVISIONS, STATELESS_VERSIONS
 from merganser.runtime import failures
 from merganser.runtime.batches import run_batch
@@ -52,7 +53,8 @@ class Endpoint:
             if session_id is not None:
                 self._enter_session(request)
         except BaseException as error:
-            return error_reply(failures.as_refusal("Authentication", error, self._service.debug))
+            refusal = failures.as_refusal("Authentication", error, self._service.debug)
+            return error_reply(refusal, id_in(body))
         if request.method != "POST":
             return await self._serve_session_method(request, receive, send)
 

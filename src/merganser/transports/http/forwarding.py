@@ -170,9 +170,9 @@ class _Link:
 
 
 def _failure(error: Exception, body: bytes) -> Reply:
-    if isinstance(error, WorkerGoneError):
-        return error_reply(session_not_found())
     id_json = id_in(body)
+    if isinstance(error, WorkerGoneError):
+        return error_reply(session_not_found(), id_json)
     if isinstance(error, WorkerLostError):
         reason = "The session's worker was lost. The request may have run."
         return error_reply(busy(reason) if id_json is None else MCPError(reason), id_json)
