@@ -5,9 +5,13 @@ import atexit
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from merganser.runtime.worker import Worker
+
+_used: "weakref.WeakSet[Background]" = weakref.WeakSet()
 
 
 class Background:
@@ -15,37 +19,88 @@ class Background:
 
     def __init__(self, make_worker: Callable[[], Worker]) -> None:
         self._make_worker = make_worker
-        self._worker: Worker | None = None
-        self._thread: threading.Thread | None = None
-        self._process = 0
+        self._life: _Life | None = None
         self._lock = threading.Lock()
 
     def worker(self) -> Worker:
-        """It may not have started yet: await its `started`, on its own loop."""
-        with self._lock:
-            if self._worker is None or self._worker.closed or self._process != os.getpid():
-                created = threading.Event()
-                self._process = os.getpid()
-                self._thread = threading.Thread(
-                    target=asyncio.run, args=[self._live(created)], name="merganser", daemon=True
-                )
-                self._thread.start()
-                created.wait()
-                atexit.unregister(self.close)
-                atexit.register(self.close)
-            assert self._worker is not None
-            return self._worker
+        """It may not have started yet."""
+        return self._current().made.result()
+
+    def started_worker(self) -> Worker:
+        """Raises what its start-up raised."""
+        return self._current().started.result()
+
+    def on_own_thread(self) -> bool:
+        return threading.current_thread() is self._life
 
     def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is not None and self._thread is not None and self._process == os.getpid():
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                worker.loop.call_soon_threadsafe(worker.close_soon)
-            self._thread.join()
+        life, self._life = self._life, None
+        atexit.unregister(self.close)
+        if life is not None:
+            if life.made.exception() is None:
+                worker = life.made.result()
+                with contextlib.suppress(RuntimeError):  # the loop has closed
+                    worker.loop.call_soon_threadsafe(worker.close_soon)
+            life.join()
 
-    async def _live(self, created: threading.Event) -> None:
+    def _current(self) -> "_Life":
+        with self._lock:
+            if (life := self._life) is None or life.over:
+                _used.add(self)
+                life = self._life = _Life(self._make_worker)
+                life.start()
+                atexit.unregister(self.close)
+                atexit.register(self.close)
+            return life
+
+    def _forget_parent(self) -> None:
+        """A fork copies the worker, and perhaps a held lock, but not the threads."""
+        life, self._life, self._lock = self._life, None, threading.Lock()
+        if life is not None and life.worker is not None:
+            life.worker.cleanups.close()
+
+
+class _Life(threading.Thread):
+    def __init__(self, make_worker: Callable[[], Worker]) -> None:
+        super().__init__(name="merganser", daemon=True)
+        self._make_worker = make_worker
+        self.worker: Worker | None = None
+        self.made: Future[Worker] = Future()
+        self.started: Future[Worker] = Future()
+        self.over = False
+
+    def run(self) -> None:
+        # asyncio.run would end by starting a thread, which Python 3.12 forbids at exit.
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(self._live())
+            if leftovers := asyncio.all_tasks(loop):
+                for task in leftovers:
+                    task.cancel()
+                loop.run_until_complete(asyncio.wait(leftovers))
+            loop.run_until_complete(loop.shutdown_asyncgens())
+
+    async def _live(self) -> None:
         try:
-            self._worker = worker = self._make_worker()
-        finally:
-            created.set()
-        await worker.until_closed()
+            worker = self.worker = self._make_worker()
+            self.made.set_result(worker)
+            await worker.started()
+        except BaseException as error:
+            self.over = True
+            # A CancelledError would read as the waiting thread's own.
+            failure = error if isinstance(error, Exception) else RuntimeError("Start-up gave up")
+            if not self.made.done():
+                self.made.set_exception(failure)
+            self.started.set_exception(failure)
+        else:
+            self.started.set_result(worker)
+            await worker.until_closed()
+            self.over = True
+
+
+def _after_fork() -> None:
+    for background in _used:
+        background._forget_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -35,7 +35,9 @@ class Direct:
         if len(body) > self._body_bytes:
             reason = f"The body is over {self._body_bytes} bytes (Limits.body_bytes)"
             return error_reply(RefusalError(413, reason))
-        request = Request(None if headers is None else list(headers.items()))
+        pairs = None if headers is None else headers.items()
+        # A framework's `items` may be a generator, and the request reads them twice.
+        request = Request(pairs if pairs is None or type(headers) is dict else list(pairs))
         # One reply to one request: there is nowhere to keep a session or to stream.
         request.can_open_session = request.can_listen = False
         needs_loop = (
@@ -73,14 +75,14 @@ class Direct:
         raise AssertionError("Only a call that has a loop can wait")
 
     def _on_loop(self, call: Call) -> Reply:
-        worker = self.background.worker()
-        if worker.on_own_thread():
+        if self.background.on_own_thread():
             raise RuntimeError("An async handler cannot call its own server synchronously")
-        caller = _Caller()
         try:
-            done = asyncio.run_coroutine_threadsafe(self._run(worker, call, caller), worker.loop)
-        except RuntimeError:  # It failed to start, and its loop has closed already.
-            return call.fail(busy("The server could not start"))
+            worker = self.background.started_worker()
+        except Exception as error:
+            return call.fail(busy(failures.report("Start-up", error, self._service.debug)))
+        caller = _Caller()
+        done = asyncio.run_coroutine_threadsafe(self._run(worker, call, caller), worker.loop)
         done.add_done_callback(lambda _: caller.inbox.put(None))
         # A `def` handler runs here, where the host keeps its connections and thread locals.
         while isinstance(item := caller.inbox.get(), Job):
@@ -89,11 +91,6 @@ class Direct:
         return item or call.fail(busy("The server is not running"))
 
     async def _run(self, worker: Worker, call: Call, caller: "_Caller") -> None:
-        try:
-            await worker.started()
-        except Exception as error:
-            refusal = busy(failures.report("Start-up", error, self._service.debug))
-            return await caller.finish(call.fail(refusal))
         run = Run(self._service, worker, call, caller)
         if call.id_json is None or call.method is None:
             await receive_one_way(run, None)
