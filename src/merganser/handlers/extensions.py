@@ -19,6 +19,7 @@ HookName: TypeAlias = Literal[
     "on_session_create",
     "on_session_delete",
 ]
+SSE_HOOKS = ("before_sse_send", "after_sse_send")
 Result: TypeAlias = dict[str, Any]
 Next: TypeAlias = Callable[["Call"], Awaitable[Result]]
 Middleware: TypeAlias = Callable[["Call", Next], Awaitable[Result]]
@@ -148,6 +149,8 @@ class Extensions:
             self.aliases[alias] = name
 
     def remove_capability(self, name: str) -> Capability:
+        if name in _BUILT_IN_NAMESPACES:
+            raise ValueError(f"{name!r} is built in: change its methods with middleware")
         capability = self.capabilities.pop(name)
         self.aliases = {alias: owner for alias, owner in self.aliases.items() if owner != name}
         capability.cleanup()
@@ -180,7 +183,7 @@ class Extensions:
         layers = self._middleware
         if self.hooks.get("before_dispatch") or self.hooks.get("after_dispatch"):
             layers += (self._dispatch_hooks,)
-        self.intercepts = bool(layers)
+        self.intercepts = bool(layers) or any(map(self.hooks.get, SSE_HOOKS))
         self.chain = self._innermost
         for layer in reversed(layers):
             self.chain = _link(layer, self.chain)

@@ -31,7 +31,7 @@ class RateLimit:
         if not (calls >= 1 and seconds > 0):
             raise ValueError("RateLimit needs at least one call, in a positive time")
         self._calls, self._seconds = calls, seconds
-        self._methods = frozenset(methods)
+        self._methods = frozenset([methods] if isinstance(methods, str) else methods)
         self._buckets: OrderedDict[object, tuple[float, float]] = OrderedDict()
 
     async def __call__(self, call: Call, next: Next) -> Result:

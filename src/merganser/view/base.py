@@ -18,9 +18,12 @@ from merganser.view.marks import marks_of
 
 C = TypeVar("C", bound=Capability)
 
-# Duck calls these to refuse requests. Ignoring an override of one would let those requests in.
+# Duck calls these, and they can refuse requests. Ignoring an override would let those in.
 _UNCALLED_CHECKS = {
     "authorize": "grant scopes in authenticate(), or refuse in a before_dispatch hook",
+    "handle_rpc": "use a before_dispatch hook",
+    "register_default_capabilities": "register them in __init__",
+    "register_default_hooks": "register them in __init__",
     "validate_origin": "set allowed_origins",
 }
 
@@ -43,7 +46,7 @@ class MCPView:
     @classmethod
     def as_server(cls, **options: Any) -> MCPServer:
         """A server of this class's marked methods. It takes the keywords of `MCPServer`."""
-        declared = {
+        declared: dict[str, Any] = {
             "name": cls.name or cls.__name__,
             "version": cls.version,
             "allowed_origins": cls.allowed_origins,
@@ -64,9 +67,8 @@ class MCPView:
             for kind, given, completions in marks_of(member):
                 takes_self = inspect.isfunction(member)
                 style = dataclasses.replace(server._style, method=takes_self)
-                item = kind(
-                    getattr(cls, name), style=style, **given | {"name": given["name"] or name}
-                )
+                named: dict[str, Any] = given | {"name": given["name"] or name}
+                item = kind(getattr(cls, name), style=style, **named)
                 if not isinstance(item, Tool):
                     for argument, suggest in completions.items():
                         method_style = dataclasses.replace(style, method=True)
@@ -120,7 +122,14 @@ class MCPView:
         self._extensions().remove_hook(hook_name, callback)
 
     def register_capability(self, name: str, capability: C, alias: str | None = None) -> C:
-        self._extensions().add_capability(name, capability, alias)
+        extensions = self._extensions()
+        extensions.add_capability(name, capability, alias)
+
+        def clean_up(session_id: str) -> None:
+            if extensions.capabilities.get(name) is capability:
+                extensions.remove_capability(name)
+
+        extensions.add_hook("on_session_delete", clean_up)
         return capability
 
     def unregister_capability(self, name: str) -> Capability:

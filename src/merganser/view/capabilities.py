@@ -78,6 +78,7 @@ class ServerRequests(_Asker):
 class Capabilities:
     def __init__(self, view: "MCPView") -> None:
         self._view = view
+        self.notifications = view  # for its `notify`
         self.sampling = Sampling(view)
         self.roots = Roots(view)
         self.elicitation = Elicitation(view)
