@@ -44,7 +44,7 @@ jobs:
       - name: Build each wheel from the sdist, and test it
         shell: bash
         run: |
-          python -m pip install 'cibuildwheel>=3.2,<4'
+          python -m pip install 'cibuildwheel>=4.4,<5'
           python -m cibuildwheel merganser-*.tar.gz
       - uses: actions/upload-artifact@v4
         with:
