@@ -16,9 +16,7 @@ try:
     from redis.asyncio.connection import Connection, parse_url
     from redis.exceptions import RedisError, ResponseError
 except ImportError as error:
-    raise ImportError(
-        "A Redis URL needs the redis package: install the `redis` extra"
-    ) from error
+    raise ImportError("A Redis URL needs the redis package: install the `redis` extra") from error
 
 Command = tuple[str | bytes | int, ...]
 

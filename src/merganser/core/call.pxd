@@ -15,6 +15,6 @@ cdef class Call:
     cdef readonly bint stateless, plain, started
     cdef public object coroutine, awaited, returned, raised
 
-    cdef Reply step(self)
+    cdef Reply step(self, context)
     cpdef Reply succeed(self, bytes result)
     cpdef Reply fail(self, error)

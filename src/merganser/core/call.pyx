@@ -1,10 +1,12 @@
-"""A decoded message, and the shortest way through a tool that needs nothing but its arguments."""
+"""A decoded message, and the shortest way through a plain tool call: one with no timeout, task,
+middleware or request state, whose caller has the scopes."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_Call
 from cpython.ref cimport Py_DECREF
 
 from merganser.core.codec cimport Reply, error_reply, result_reply
+from merganser.core.tool cimport CompiledTool
 
 
 cdef extern from "Python.h":
@@ -20,22 +22,35 @@ cdef class Call:
 
     def start_on_loop(self):
         """Take a plain tool's first step, in the caller's task. See `step`."""
-        return self.step() if self.plain and not self.tool.threaded else None
+        if not self.plain or self.tool.threaded or self.tool.needs_run:
+            return None
+        return self.step(None)
+
+    def start_in_run(self, context):
+        """The same, for a tool that takes a Context or is a view's method."""
+        return self.step(context) if self.plain and not self.tool.threaded else None
 
     def start_on_thread(self):
         """Run a plain `def` tool on the caller's thread. See `step`."""
-        return self.step() if self.plain and not self.tool.is_async else None
+        if not self.plain or self.tool.is_async or self.tool.needs_run:
+            return None
+        return self.step(None)
 
-    cdef Reply step(self):
+    cdef Reply step(self, context):
         # Only success is finished here. Whatever else happens is left on the call for the
         # runtime, which must go on from there in this same task before it awaits anything.
         cdef PyObject* outcome = NULL
         cdef int state
-        cdef bytes result
+        cdef bytes result = None
+        cdef CompiledTool tool = self.tool
         self.started = True
         try:
-            value = self.tool.function(**self.tool.read_arguments(self.fields.arguments))
-            if self.tool.is_async:
+            arguments = tool.read_arguments(self.fields.arguments)
+            if tool.context_parameter is not None:
+                arguments[tool.context_parameter] = context
+            leading = (self.request.view,) if tool.is_method else ()
+            value = PyObject_Call(tool.function, leading, arguments)
+            if tool.is_async:
                 coroutine = value
                 state = PyIter_Send(coroutine, None, &outcome)
                 value = <object>outcome
@@ -44,7 +59,9 @@ cdef class Call:
                     self.coroutine = coroutine
                     self.awaited = value
                     return None
-            result = self.tool.render(value, self.revision, self.tail)
+            # In a view, a list may be content blocks written as dicts.
+            if not (tool.is_method and type(value) is list):
+                result = tool.render(value, self.revision, self.tail)
         except BaseException as error:
             self.raised = error
             return None

@@ -8,6 +8,7 @@ cdef class Reply:
     cdef readonly bytes body
     cdef dict extra_headers
 
+cdef bytes concatenate(tuple pieces)
 cpdef bytes encode(value)
 cpdef bint exceeds_depth(bytes data, size_t limit) except -1
 cpdef bytes quote(bytes json)

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.string cimport memcpy
 
 import logging
 
@@ -22,6 +23,20 @@ cdef extern from "scan.h":
 cdef object logger = logging.getLogger("merganser")
 cdef object encode_json = msgspec.json.Encoder(enc_hook=encode_unknown).encode
 cdef tuple JSON_CONTENT_TYPE = (b"content-type", b"application/json")
+
+
+cdef bytes concatenate(tuple pieces):
+    """`b"".join` takes any buffer, and for small pieces spends most of its time asking for them."""
+    cdef Py_ssize_t size = 0
+    cdef bytes piece
+    for piece in pieces:
+        size += len(piece)
+    cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
+    cdef char* out = PyBytes_AS_STRING(whole)
+    for piece in pieces:
+        memcpy(out, PyBytes_AS_STRING(piece), len(piece))
+        out += len(piece)
+    return whole
 
 
 cpdef bytes encode(value):
@@ -85,7 +100,7 @@ cdef class Reply:
 cdef Reply result_reply(bytes id_json, bytes result):
     cdef Reply reply = Reply.__new__(Reply)
     reply.status = 200
-    reply.body = b"".join((b'{"jsonrpc":"2.0","id":', id_json, b',"result":', result, b"}"))
+    reply.body = concatenate((b'{"jsonrpc":"2.0","id":', id_json, b',"result":', result, b"}"))
     return reply
 
 

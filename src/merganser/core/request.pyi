@@ -26,7 +26,9 @@ class Request:
     view: Any
     extensions: Any
     client: Any
-    def __new__(cls, pairs: Iterable[tuple[Any, Any]] | None = None, method: str = "POST") -> Self: ...
+    def __new__(
+        cls, pairs: Iterable[tuple[Any, Any]] | None = None, method: str = "POST"
+    ) -> Self: ...
     @property
     def headers(self) -> Mapping[str, str]: ...
     @overload

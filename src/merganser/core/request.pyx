@@ -7,20 +7,33 @@ from libc.string cimport memcmp, strlen
 from merganser.protocol.headers import Headers
 
 
-cdef extern from "Python.h":
-    int PyOS_strnicmp(const char*, const char*, Py_ssize_t)
-
-
 cdef inline bint is_named(const char* name, Py_ssize_t size, const char* wanted) noexcept:
+    """`wanted` is in lower case. Inlined, its length is a constant."""
     if <size_t>size != strlen(wanted):
         return False
-    return memcmp(name, wanted, size) == 0 or PyOS_strnicmp(name, wanted, size) == 0
+    return memcmp(name, wanted, size) == 0 or equals_in_any_case(name, wanted, size)
+
+
+cdef bint equals_in_any_case(const char* name, const char* wanted, Py_ssize_t size) noexcept:
+    cdef Py_ssize_t at
+    for at in range(size):
+        if name[at] != wanted[at] and not (wanted[at] >= c"a" and name[at] == wanted[at] - 32):
+            return False
+    return True
+
+
+cdef inline bint is_blank(Py_UCS4 character) noexcept:
+    return character == " " or character == "\t"
 
 
 cdef str joined(str earlier, value):
     """Repeated headers join, as in HTTP, so that a second one can never slip past a check."""
-    cdef str text = (<bytes>value).decode("latin-1") if type(value) is bytes else str(value)
-    if text and (text[0] in " \t" or text[-1] in " \t"):
+    cdef str text
+    if type(value) is bytes:
+        text = (<bytes>value).decode("latin-1")
+    else:
+        text = <str>value if type(value) is str else str(value)
+    if text and (is_blank(text[0]) or is_blank(text[-1])):
         text = text.strip(" \t")
     return text if earlier is None else f"{earlier}, {text}"
 

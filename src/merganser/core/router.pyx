@@ -193,9 +193,9 @@ cdef class Router:
 cdef inline bint is_plain_mirror(str header, str value) except -1:
     """The usual case. Anything else is judged by `mirrors.check_name`."""
     cdef Py_UCS4 character
-    if header != value or value.startswith("=?"):
+    if header != value:
         return False
     for character in value:
-        if not " " <= character <= "~":
+        if not " " <= character <= "~" or character == "=":
             return False
     return True

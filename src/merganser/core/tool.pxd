@@ -1,7 +1,8 @@
 cdef class CompiledTool:
     cdef public object function, decode, recover, mirrors
     cdef public frozenset scopes
-    cdef public bint plain, is_async, threaded
+    cdef public str context_parameter
+    cdef public bint plain, is_async, threaded, is_method, needs_run
     cdef public object exact, check, explain
     cdef public bint has_schema, wraps
     cdef public tuple content_types

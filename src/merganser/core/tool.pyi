@@ -16,6 +16,9 @@ class CompiledTool:
     plain: bool
     is_async: bool
     threaded: bool
+    is_method: bool
+    needs_run: bool
+    context_parameter: str | None
     exact: type | None
     check: Callable[[bytes], object] | None
     explain: Callable[[Any, Any], str]

@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 
 from merganser.errors import ResultError
 
-from merganser.core.codec cimport encode, quote
+from merganser.core.codec cimport concatenate, encode, quote
 
 
 cdef object struct_to_dict = asdict
@@ -30,13 +30,13 @@ cdef class CompiledTool:
             return None
         cdef bytes json = self.checked_json(value)
         if isinstance(value, str) and not self.has_schema:
-            return b"".join((TEXT_BLOCK, json, b"}]", tail))
+            return concatenate((TEXT_BLOCK, json, b"}]", tail))
         if not revision.structured_content:
-            return b"".join((TEXT_BLOCK, quote(json), b"}]", tail))
+            return concatenate((TEXT_BLOCK, quote(json), b"}]", tail))
         cdef bint is_object = not self.wraps if self.has_schema else json[0] == c"{"
         if is_object or revision.any_structured_value:
-            return b"".join((TEXT_BLOCK, quote(json), b'}],"structuredContent":', json, tail))
-        return b"".join(
+            return concatenate((TEXT_BLOCK, quote(json), b'}],"structuredContent":', json, tail))
+        return concatenate(
             (TEXT_BLOCK, quote(json), b'}],"structuredContent":{"result":', json, b"}", tail)
         )
 

@@ -65,7 +65,9 @@ class Tool(CompiledTool):
         self.scopes = handler.scopes
         self.is_async = handler.is_async
         self.threaded = handler.threaded
-        self.plain = handler.needs_only_arguments and self.task is None
+        self.is_method, self.context_parameter = handler.is_method, handler.context_parameter
+        self.needs_run = bool(handler.is_method or handler.context_parameter)
+        self.plain = not (self.task or handler.timeout or handler.signature.takes_request)
         self.exact, self.check, self.explain = output.exact, output.check, output.explain
         self.has_schema = self._output_schema is not None
         self.wraps = self._output_schema != self._wrapped_schema

@@ -65,6 +65,21 @@ class Run:
 
     # Running
 
+    def start(self, task: asyncio.Task[Any] | None) -> Reply | None:
+        """Take the compiled first step of a plain tool that needs its Run.
+
+        Unless that gives the reply, `execute` must follow with no await between.
+        """
+        call, session = self.call, self.session
+        if call.tool.threaded or (session is not None and not session.has_room()):
+            return None
+        self._handler_task = task
+        self.can_replay = True
+        reply = call.start_in_run(call.tool.context_parameter and Context(self))
+        if reply is not None:
+            self.finished, self.can_replay = True, False
+        return reply
+
     async def execute(self, task: asyncio.Task[Any] | None) -> None:
         """Answer the call and send the reply, in `task`, which must be the current one."""
         call, session, worker = self.call, self.session, self.worker
@@ -92,6 +107,13 @@ class Run:
         try:
             if not call.started and self._worker is not None:
                 self._worker.admit(self)
+                if call.plain and call.tool.threaded and not call.tool.needs_run:
+                    job = Job(self._worker.loop, call.start_on_thread)
+                    (self.submit_to_thread or self._worker.threads.submit)(job)
+                    await job.future
+                    reply: Reply | None = job.outcome()
+                    if reply is not None:
+                        return reply
             found = call.request.extensions
             if found is None or not found.intercepts:
                 route = call.route

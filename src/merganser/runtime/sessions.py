@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +10,12 @@ from merganser.errors import AskError, MCPError, busy
 from merganser.handlers.extensions import Extensions
 from merganser.protocol.envelope import parse, quoted
 from merganser.protocol.revisions import Revision
-from merganser.runtime import hub, ids
+from merganser.runtime import failures, hub, ids
 from merganser.runtime.streams import Streams
 
 if TYPE_CHECKING:
     from merganser.runtime.run import Run
     from merganser.runtime.worker import Worker
-
-logger = logging.getLogger("merganser")
 
 
 class Session:
@@ -58,6 +55,10 @@ class Session:
     @property
     def listening(self) -> bool:
         return self.streams_if_any is not None and self.streams.standalone.connected
+
+    def has_room(self) -> bool:
+        """For another call's stream."""
+        return "streams" not in self.__dict__ or self.streams.has_room()
 
     def post(self, head: bytes) -> None:
         """Send a message that has no call's stream to go on."""
@@ -115,8 +116,8 @@ class Sessions:
         if session.extensions is not None:
             try:
                 await session.extensions.notify_hooks("on_session_delete", session.id)
-            except Exception:
-                logger.exception("An on_session_delete hook failed")
+            except BaseException as error:
+                failures.as_refusal("An on_session_delete hook", error, debug=False)
 
     def sweep(self, now: float) -> None:
         if now < self._next_sweep:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from merganser.core.codec import Reply, encode, one_line
 from merganser.core.ring import Framing
-from merganser.errors import TOO_MANY_REQUESTS, RefusalError
+from merganser.errors import RefusalError
 from merganser.limits import Limits
 from merganser.protocol.envelope import notification
 from merganser.runtime.hub import Listener
@@ -126,16 +126,9 @@ class Streams:
                 room -= stream.logged_bytes
                 spare_places -= 1
 
-    def check_room(self) -> None:
-        limit = self._limits.resumable_streams
-        if (
-            len(self._calls) >= limit
-            and sum(not s.delivered for s in self._calls.values()) >= limit
-        ):
-            raise RefusalError(
-                TOO_MANY_REQUESTS,
-                f"The session has {limit} unfinished streams (Limits.resumable_streams)",
-            )
+    def has_room(self) -> bool:
+        limit, calls = self._limits.resumable_streams, self._calls.values()
+        return len(calls) < limit or sum(not stream.delivered for stream in calls) < limit
 
     async def serve(self, sink: EventSink, last_event_id: str | None) -> None:
         """Answer a GET."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 from merganser.cluster.base import Cluster
-from merganser.errors import busy
+from merganser.errors import TOO_MANY_REQUESTS, RefusalError, busy
 from merganser.runtime.hub import Hub
 from merganser.runtime.publisher import Publisher
 from merganser.runtime.sessions import Sessions
@@ -99,8 +99,10 @@ class Worker:
         limit = self.limits.calls
         if len(self.running) > limit and len(self.running) - len(self._streams) > limit:
             raise busy(f"The server is running {limit} calls (Limits.calls)")
-        if run.session is not None and run.session.streams_if_any is not None:
-            run.session.streams.check_room()
+        if run.session is not None and not run.session.has_room():
+            limit = self.limits.resumable_streams
+            reason = f"The session has {limit} unfinished streams (Limits.resumable_streams)"
+            raise RefusalError(TOO_MANY_REQUESTS, reason)
 
     @contextlib.contextmanager
     def open_stream(self, end: Callable[[], object]) -> Iterator[None]:

@@ -14,7 +14,7 @@ from merganser.protocol.revisions import REVISIONS, STATELESS_VERSIONS
 from merganser.runtime import failures
 from merganser.runtime.batches import run_batch
 from merganser.runtime.lifecycle import receive_one_way
-from merganser.runtime.outlets import NOWHERE
+from merganser.runtime.outlets import NOWHERE, Outlet
 from merganser.runtime.run import Run
 from merganser.runtime.streams import ResumableOutlet
 from merganser.runtime.worker import Worker
@@ -64,27 +64,33 @@ class Endpoint:
                 return call  # type: ignore[return-value]
             await self._serve_batch(call, request, receive, send)
             return None
-        if call.plain and worker.has_room() and (reply := call.start_on_loop()) is not None:
+        can_start = call.plain and worker.has_room()
+        if can_start and (reply := call.start_on_loop()) is not None:
             return reply
         if call.id_json is None or call.method is None:
             return await self._receive_one_way(call)
 
         # Nothing may be awaited before `execute`: the handler may have taken its first step.
-        exchange = self._open_exchange(request, receive, send)
-        if call.stateless:
-            run = Run(self._service, worker, call, exchange)
+        exchange = self._new_exchange(request, receive, send)
+        outlet: Outlet = exchange
+        if not call.stateless and request.session is not None:
+            outlet = ResumableOutlet(request.session, exchange)
+        run = Run(self._service, worker, call, outlet)
+        reply = run.start(task) if can_start and not call.started else None
+        if reply is not None and not exchange.started:
+            return reply
+
+        self.exchanges.add(exchange)
+        if isinstance(outlet, ResumableOutlet):
+            exchange.open_stream = outlet.open
+        elif call.stateless:
             exchange.on_gone = run.stop
             if call.method == "subscriptions/listen":
                 self._end_with_token(request, exchange, lambda: run.stop(self._expired()))
-        elif request.session is None:
-            exchange.streams = False  # The session's id has yet to go into the headers.
-            run = Run(self._service, worker, call, exchange)
         else:
-            outlet = ResumableOutlet(request.session, exchange)
-            exchange.open_stream = outlet.open
-            run = Run(self._service, worker, call, outlet)
+            exchange.streams = False  # A new session's id has yet to go into the headers.
         try:
-            await run.execute(task)
+            await (run.execute(task) if reply is None else outlet.finish(reply))
         finally:
             await exchange.close()
         return None
@@ -98,7 +104,7 @@ class Endpoint:
             raise revisions.unsupported(request.version, request)
         session.last_used = self.worker.now
 
-    def _open_exchange(self, request: Request, receive: Receive, send: Send) -> Exchange:
+    def _new_exchange(self, request: Request, receive: Receive, send: Send) -> Exchange:
         extensions = request.extensions
         hooked = extensions is not None and any(map(extensions.hooks.get, SSE_HOOKS))
         return (HookedExchange if hooked else Exchange)(self.exchanges, request, receive, send)
@@ -123,7 +129,8 @@ class Endpoint:
     async def _serve_batch(
         self, messages: list[bytes], request: Request, receive: Receive, send: Send
     ) -> None:
-        exchange = self._open_exchange(request, receive, send)
+        exchange = self._new_exchange(request, receive, send)
+        self.exchanges.add(exchange)
         outlet = ResumableOutlet(request.session, exchange)
         exchange.open_stream = outlet.open
         try:
@@ -144,7 +151,8 @@ class Endpoint:
         if not request.can_listen and request.last_event_id is None:
             return _not_allowed("This server has no stream of notifications.")
 
-        exchange = self._open_exchange(request, receive, send)
+        exchange = self._new_exchange(request, receive, send)
+        self.exchanges.add(exchange)
         self._end_with_token(request, exchange, exchange.hang_up)
         try:
             if not exchange.streams:

@@ -27,23 +27,32 @@ class Exchanges:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.open: set[Exchange] = set()
-        self._newest: list[Exchange] = []
-        self._older: list[Exchange] = []
+        self._unwatched: dict[Exchange, bool] = {}
+        """Each with whether the timer has found it open before."""
+        self._timer_is_set = False
         worker.sweepers.append(self._sweep)
         worker.cleanups.callback(self._hang_up_all)
 
     def add(self, exchange: "Exchange") -> None:
+        """From now on it gets heartbeats, deadlines and a watch for its client's leaving."""
         self.open.add(exchange)
-        if not (self._newest or self._older):
-            self.worker.loop.call_later(_WATCH_AFTER_SECONDS, self._watch_older)
-        self._newest.append(exchange)
+        self._unwatched[exchange] = False
+        if not self._timer_is_set:
+            self._timer_is_set = True
+            self.worker.loop.call_later(_WATCH_AFTER_SECONDS, self._watch)
 
-    def _watch_older(self) -> None:
-        older, self._older, self._newest = self._older, self._newest, []
-        for exchange in self.open.intersection(older):
-            exchange.watch()
-        if self._older:
-            self.worker.loop.call_later(_WATCH_AFTER_SECONDS, self._watch_older)
+    def discard(self, exchange: "Exchange") -> None:
+        self.open.discard(exchange)
+        self._unwatched.pop(exchange, None)
+
+    def _watch(self) -> None:
+        for exchange, seen in self._unwatched.items():
+            if seen:
+                exchange.watch()
+        self._unwatched = {exchange: True for exchange, seen in self._unwatched.items() if not seen}
+        self._timer_is_set = bool(self._unwatched)
+        if self._timer_is_set:
+            self.worker.loop.call_later(_WATCH_AFTER_SECONDS, self._watch)
 
     def _sweep(self, now: float) -> None:
         limits, clock = self.worker.limits, time.time()
@@ -67,7 +76,7 @@ class Exchanges:
 
 
 class Exchange:
-    """An EventSink. Its owner must `close` it."""
+    """An EventSink. Before it waits for anything, add it to its Exchanges. In the end, `close` it."""
 
     prefix = b"data: "
     suffix = b"\n\n"
@@ -92,7 +101,6 @@ class Exchange:
         self._send = send
         self.streams = request.accept is not None and EVENT_STREAM in request.accept.lower()
         self.last_write = owner.worker.now
-        owner.add(self)
 
     async def emit(self, message: bytes, answer: asyncio.Future[Any] | None = None) -> None:
         await self.write(self.prefix + one_line(message) + self.suffix)
@@ -153,7 +161,7 @@ class Exchange:
             if not self._complete:
                 await self.end()
         finally:
-            self._owner.open.discard(self)
+            self._owner.discard(self)
             self.on_gone = self.open_stream = self.expiry = None
             if self._watcher is not None:
                 self._watcher.cancel()

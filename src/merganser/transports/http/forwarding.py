@@ -77,6 +77,7 @@ class Forwarder:
         task = asyncio.current_task(self._worker.loop)
         assert task is not None
         exchange = Exchange(self._exchanges, request, receive, send)
+        self._exchanges.add(exchange)
         exchange.streams = False  # The owner sends the heartbeats.
         exchange.on_gone = task.cancel
         try:
