@@ -25,7 +25,8 @@ def _read(process):
 @contextlib.contextmanager
 def _stdio(peer):
     """Gives the server and its first reply."""
-    with Process([peers.python(peer), "-m", MODULES[peer]], piped=True) as server:
+    command = [peers.python(peer), "-m", MODULES[peer]]
+    with Process(command, {"PYTHONDONTWRITEBYTECODE": ""}, piped=True) as server:
         server.popen.stdin.write(ADD.body() + b"\n")
         reply = b""
         while not reply.endswith(b"\n"):

@@ -116,8 +116,9 @@ def test_a_client_that_vanishes_at_any_stage_leaves_nothing(any_runner):
             time.sleep(0.02)
     for pause in (0, 0.01, 0.1):
         with Wire(any_runner.url) as wire:
-            wire.start("sleep", seconds=60)
-            wire.start("steps", total=1_000_000, pause=0.001)
+            for _ in range(20):
+                wire.start("sleep", seconds=60)
+                wire.start("steps", total=1_000_000, pause=0.01)
             wire.send("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
             time.sleep(pause)
     assert_holds_nothing(any_runner)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from merganser.core.codec import Reply, encode, error_reply
 from merganser.core.request import Request
@@ -10,10 +11,12 @@ from merganser.errors import MCPError, RefusalError, busy
 from merganser.runtime import failures
 from merganser.runtime.guard import METADATA_PATH
 from merganser.runtime.service import Service
-from merganser.transports.http.endpoint import Endpoint
 from merganser.transports.http.origins import Gate, preflight
 from merganser.transports.http.signals import drain_on_signals
 from merganser.transports.http.types import Receive, Scope, Send, send_reply
+
+if TYPE_CHECKING:
+    from merganser.transports.http.endpoint import Endpoint
 
 logger = logging.getLogger("merganser")
 
@@ -68,7 +71,7 @@ class App:
             await send({"type": "http.response.body", "body": reply.body})
         return None
 
-    def _side_route(self, scope: Scope, request: Request, endpoint: Endpoint) -> Reply | None:
+    def _side_route(self, scope: Scope, request: Request, endpoint: "Endpoint") -> Reply | None:
         """None if the path is, after all, the MCP endpoint's."""
         root: str = scope.get("root_path", "").rstrip("/")
         path: str = scope["path"].removeprefix(root).rstrip("/")
@@ -90,11 +93,14 @@ class App:
 
     # Start-up and shutdown
 
-    async def start(self, managed: bool) -> Endpoint:
+    async def start(self, managed: bool) -> "Endpoint":
         """`managed`: whether the HTTP server will call `stop`. A host framework does not."""
         loop = asyncio.get_running_loop()
         if (endpoint := self.endpoints.get(loop)) is None:
+            # Only now, so that a server on stdio starts sooner.
             import multiprocessing
+
+            from merganser.transports.http.endpoint import Endpoint
 
             launched = self.launched_workers
             is_child = multiprocessing.parent_process() is not None
@@ -125,7 +131,7 @@ class App:
         if (endpoint := self.endpoints.get(asyncio.get_running_loop())) is not None:
             await endpoint.worker.close()
 
-    async def _first_request(self, task: object) -> Endpoint:
+    async def _first_request(self, task: object) -> "Endpoint":
         if type(task).__module__.startswith("granian"):
             reason = "granian's --task-impl rust cannot cancel or time out a call: use asyncio"
             logger.error(reason)

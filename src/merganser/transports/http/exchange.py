@@ -149,7 +149,9 @@ class Exchange:
             self._interrupted = True
             self.writer.cancel()
         if not self.gone:
-            self._lose_client()
+            self.gone = True
+            if not self.ended:
+                self._report_gone()
             self._owner.worker.spawn(self.end())
 
     def watch(self) -> None:
@@ -174,9 +176,8 @@ class Exchange:
         if not self.ended:
             self.hang_up()
 
-    def _lose_client(self) -> None:
-        self.gone = True
-        if self.on_gone is not None and not self.ended:
+    def _report_gone(self) -> None:
+        if self.on_gone is not None:
             self.on_gone()
 
     def _mark_ended(self) -> None:
@@ -207,7 +208,10 @@ class Exchange:
                 if not self._interrupted or task is None or task.uncancel():
                     raise
             except OSError:
-                self._lose_client()
+                if not (self.gone or self.ended):
+                    # Not from here: this task is the one that `on_gone` would cancel.
+                    worker.loop.call_soon(self._report_gone)
+                self.gone = True
                 self._mark_ended()
             finally:
                 self.writer, self._interrupted = None, False
