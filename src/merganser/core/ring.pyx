@@ -171,7 +171,10 @@ cdef class Framing:
             while cursor is not None and (out - start) + event_size(cursor) + overhead <= room:
                 out = self.write(cursor, out)
                 cursor.peek(last_stamp)
-                cursor = earliest(cursors)
+                if len(cursors) > 1:
+                    cursor = earliest(cursors)
+                elif not cursor.has_upcoming:
+                    break
             return PyBytes_FromStringAndSize(start, out - start)
         finally:
             PyMem_Free(start)

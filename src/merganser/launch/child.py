@@ -1,6 +1,7 @@
 """A worker process of our own launcher: it loads the server, and reports how that went."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -62,6 +63,9 @@ def _stop_with_parent() -> None:
 def _report(reporter: "Connection[Any, Any]", server: "MCPServer", error: Exception | None) -> None:
     if error is not None:
         _fail(reporter, error)
+    # What start-up made lasts for good. Each full collection would walk it, and stall the loop.
+    gc.collect()
+    gc.freeze()
     service, registry = server._service, server._service.registry
     counts = {
         "tool": len(registry.tools.items),

@@ -187,16 +187,19 @@ class Listener:
 
     def take(self, framing: Framing) -> bytes:
         """The next write: pending events in order, framed and joined. It may be empty."""
-        missed = [topic for topic, cursor in self.pending.items() if cursor.behind]
-        for topic in missed:
-            self.pending[topic].skip()
-            self.lost |= topic.invalidation is None
+        pending, self.pending, missed = self.pending, {}, []
+        for topic, cursor in pending.items():
+            if cursor.behind:
+                cursor.skip()
+                missed.append(topic)
+                self.lost |= topic.invalidation is None
         chunk = _frame_invalidations(missed, framing) if missed else b""
-        cursors = list(self.pending.values())
-        chunk += framing.drain(cursors, self._hub.flushed_stamp, _LARGEST_WRITE)
-        for topic in [topic for topic, cursor in self.pending.items() if not cursor.unread]:
-            del self.pending[topic]
-            self._hub.caught_up(topic, self)
+        chunk += framing.drain([*pending.values()], self._hub.flushed_stamp, _LARGEST_WRITE)
+        for topic, cursor in pending.items():
+            if cursor.unread:
+                self.pending[topic] = cursor
+            else:
+                self._hub.caught_up(topic, self)
         self._awake = bool(chunk and self.pending)
         return chunk
 

@@ -189,29 +189,28 @@ class Exchange:
         """Send in the order of the calls. `hang_up` can break off a send that is blocked."""
         first, self.started = not self.started, True
         last = "more_body" not in message
-        self._lock = self._lock or asyncio.Lock()
-        async with self._lock:
+        worker = self._owner.worker
+        lock = self._lock = self._lock or asyncio.Lock()
+        await lock.acquire()  # Not `async with`, which costs fan-out two more coroutines a write.
+        self.last_write = worker.now
+        self.writer = task = asyncio.current_task(worker.loop)
+        try:
             if self._complete or (self.gone and not last):
                 return
-            worker = self._owner.worker
-            self.last_write = worker.now
-            self.writer = task = asyncio.current_task(worker.loop)
-            try:
-                if first:
-                    headers = list(_STREAM_HEADERS)
-                    await self._send(
-                        {"type": "http.response.start", "status": 200, "headers": headers}
-                    )
-                self._complete = last
-                await self._send(message)
-            except asyncio.CancelledError:
-                if not self._interrupted or task is None or task.uncancel():
-                    raise
-            except OSError:
-                if not (self.gone or self.ended):
-                    # Not from here: this task is the one that `on_gone` would cancel.
-                    worker.loop.call_soon(self._report_gone)
-                self.gone = True
-                self._mark_ended()
-            finally:
-                self.writer, self._interrupted = None, False
+            if first:
+                headers = list(_STREAM_HEADERS)
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            self._complete = last
+            await self._send(message)
+        except asyncio.CancelledError:
+            if not self._interrupted or task is None or task.uncancel():
+                raise
+        except OSError:
+            if not (self.gone or self.ended):
+                # Not from here: this task is the one that `on_gone` would cancel.
+                worker.loop.call_soon(self._report_gone)
+            self.gone = True
+            self._mark_ended()
+        finally:
+            self.writer, self._interrupted = None, False
+            lock.release()
