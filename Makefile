@@ -6,7 +6,7 @@ COMPILED = $(wildcard csrc/* src/merganser/core/*.pyx src/merganser/core/*.pxd) 
 NODE_TOOLS = @modelcontextprotocol/conformance@0.2.0-alpha.12 @modelcontextprotocol/client@2.6.0 \
 	@modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/inspector@2.12.0 pyright@1
 
-export PATH := $(CURDIR)/.tools/npm/node_modules/.bin:$(PATH)
+export PATH := $(abspath $(BIN)):$(CURDIR)/.tools/npm/node_modules/.bin:$(PATH)
 
 .PHONY: demo test node-tools lint bench build clean
 

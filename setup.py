@@ -32,7 +32,7 @@ setup(
         ],
         build_dir="build/cython",
         include_path=["src"],
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives={"language_level": 3, "auto_pickle": False, "autotestdict": False},
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -40,7 +40,7 @@ jobs:
         with:
           node-version: 22
       - run: sudo apt-get update && sudo apt-get install --yes nginx redis-server
-      - run: make test
+      - run: make node-tools test
 
   # The suite needs POSIX process control, so other systems check an installed package.
   install:

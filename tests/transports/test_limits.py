@@ -1,4 +1,4 @@
-"""Past each limit comes a refusal that names it. Other files try those of bodies, asks and rings."""
+"""Past each limit comes a refusal that names it. Other files try bodies, asks and rings."""
 
 import time
 

@@ -82,8 +82,8 @@ def test_the_log_level_is_the_sessions(wire):
 def test_a_cancelled_call_stops_and_gets_no_reply(anywhere, wire, tag, tool):
     call = wire.start(tool, seconds=60, tag=tag)
     anywhere.journal.wait_for(f"{tag} started")
-    for id in ("unknown", None, [1], call.id, call.id):
-        assert wire.post(notification("notifications/cancelled", requestId=id)).status == 202
+    for named in ("unknown", None, [1], call.id, call.id):
+        assert wire.post(notification("notifications/cancelled", requestId=named)).status == 202
     assert call.rest() == []
     anywhere.journal.wait_for(f"{tag} cancelled")
 

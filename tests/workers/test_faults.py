@@ -112,7 +112,7 @@ def test_redis_restarts():
             assert stream.next()["params"]["uri"] == "notes://a"
             wait_until(lambda: session.send("ping").status != 503)
             assert session.value("count") == 2
-            answers = dict.fromkeys(asked["inputRequests"], {"action": "decline"})
+            answers = {key: {"action": "decline"} for key in asked["inputRequests"]}
             retry = {"inputResponses": answers, "requestState": asked["requestState"]}
             assert text_of(wire.request("tools/call", name="ask_name", **retry)) == "decline"
 

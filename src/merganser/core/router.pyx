@@ -3,7 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 
-from msgspec import UNSET, DecodeError
+import msgspec
 
 from merganser import errors
 from merganser.errors import MCPError, RefusalError
@@ -17,7 +17,7 @@ from merganser.core.tool cimport CompiledTool
 
 cdef object decode_envelope = envelope.decode
 cdef object NO_PARAMS = envelope.Params()
-cdef object ABSENT = UNSET
+cdef object ABSENT = msgspec.UNSET
 cdef dict REVISIONS = revisions.REVISIONS
 cdef frozenset STATELESS_VERSIONS = revisions.STATELESS_VERSIONS
 cdef frozenset LOG_LEVELS = frozenset(envelope.LOG_LEVELS)
@@ -78,7 +78,7 @@ cdef class Router:
                 )
             try:
                 message = decode_envelope(body)
-            except (DecodeError, UnicodeDecodeError):
+            except (msgspec.DecodeError, UnicodeDecodeError):
                 return self.look_again(call)
             self.read_envelope(call, message)
             if call.id_json is None or call.method is None:

@@ -61,7 +61,7 @@ class Endpoint:
         call = self._route(body, request)
         if type(call) is not Call:
             if not isinstance(call, list):
-                return call  # type: ignore[return-value]
+                return call
             await self._serve_batch(call, request, receive, send)
             return None
         can_start = call.plain and worker.has_room()

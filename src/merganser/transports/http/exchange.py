@@ -76,7 +76,7 @@ class Exchanges:
 
 
 class Exchange:
-    """An EventSink. Before it waits for anything, add it to its Exchanges. In the end, `close` it."""
+    """An EventSink. Add it to its Exchanges before it waits for anything; `close` it at last."""
 
     prefix = b"data: "
     suffix = b"\n\n"
