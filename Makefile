@@ -25,7 +25,7 @@ lint: $(VENV)/.test $(VENV)/.lint build
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint src/merganser/core/*.pyx src/merganser/core/*.pxd
 	$(BIN)/mypy
-	$(BIN)/stubtest merganser.core
+	$(BIN)/stubtest --allowlist .ci/stubtest-allowlist merganser.core
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.test build
