@@ -1,0 +1,1 @@
+"""An issue tracker on SQLite, served over MCP."""
