@@ -24,6 +24,8 @@ def encode_unknown(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True, warnings=False)
     if isinstance(value, str):
         return str.__str__(value)
+    if value is None or cls is bool:  # As the key of a dict.
+        return msgspec.json.encode(value).decode()
     if isinstance(value, int):
         return int.__int__(value)
     if isinstance(value, float):

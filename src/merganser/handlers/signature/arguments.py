@@ -54,7 +54,6 @@ def inspect_handler(
         raise ValueError("extra_arguments must be 'forbid' or 'ignore'")
     source, doc, bound = callables.unwrap(function)
     title = getattr(source, "__qualname__", repr(source))
-    description, described = docstrings.split(doc)
     signature = hints.signature(function)
     parameters = list(signature.parameters.values())
     if method and not parameters:
@@ -87,6 +86,8 @@ def inspect_handler(
                 decoded_as.append(kind)
         except TypeError as error:
             raise TypeError(f"{title}: parameter {parameter.name!r}: {error}") from error
+    known = {*signature.parameters, *bound, *callables.own_names(source)}
+    description, described = docstrings.split(doc, known | {field.name for field in fields})
     for field in fields:
         has_own = isinstance(field.shape, Constrained) and "description" in field.shape.keywords
         if field.name in described and not has_own:
@@ -94,8 +95,7 @@ def inspect_handler(
 
     closed = extra_arguments == "forbid"
     # A caller must not reach, through **kwargs, a parameter that the schema hides.
-    hidden = {*bound, *signature.parameters, *callables.own_names(source), _REQUEST}
-    hidden.discard(var_keyword or "")
+    hidden = (known | {_REQUEST}) - {var_keyword or ""}
     root = Fields(fields, closed, extra, hidden)
     definitions = Definitions()
     schema = definitions.finish(root.schema(definitions))

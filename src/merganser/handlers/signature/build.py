@@ -140,9 +140,10 @@ class Builder:
             return self._named[_key(annotation)]
         if cls.__module__.startswith("pydantic.v1"):
             raise TypeError(f"{cls.__qualname__} is a pydantic 1 model; only pydantic 2 works")
-        is_pydantic_dataclass = hasattr(cls, "__pydantic_validator__") and not self._output
-        has_hook = hasattr(cls, "__get_pydantic_core_schema__") and "pydantic" in sys.modules
-        if has_hook or is_pydantic_dataclass:
+        has_hook = hasattr(cls, "__get_pydantic_core_schema__")
+        # msgspec encodes dataclasses and TypedDicts by itself, so there pydantic only reads.
+        is_configured = any(hasattr(cls, f"__pydantic_{it}__") for it in ("validator", "config"))
+        if "pydantic" in sys.modules and (has_hook or (is_configured and not self._output)):
             return self._foreign(annotation)
         if issubclass(cls, enum.Enum):
             self.native &= not issubclass(cls, enum.Flag)  # msgspec takes negative flags.
@@ -167,7 +168,7 @@ class Builder:
             return Exact()
         if self._output and (cls is msgspec.Raw or cls.__module__ == "numpy"):
             return Anything()
-        return converted(cls)
+        return converted(cls, self._output)
 
     def _array(self, kind: type, item: Any) -> Shape:
         if issubclass(kind, abc.Set) and not self._output:
@@ -184,6 +185,12 @@ class Builder:
         )
         # msgspec sets fields without calling a constructor, so it misses what attrs adds to one.
         self.native &= not hasattr(cls, "__attrs_attrs__") and all(f.taken for f in declared)
+        for name, info in getattr(cls, "__pydantic_fields__", {}).items():
+            if self._output and info.exclude:
+                raise TypeError(
+                    f"field {name!r} of {cls.__qualname__} is excluded, but a dataclass is sent "
+                    "whole; use a BaseModel"
+                )
         fields = []
         for found in declared:
             if found.encoded if self._output else found.taken:

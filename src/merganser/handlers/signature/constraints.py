@@ -1,6 +1,7 @@
 """Bounds, lengths and patterns on a shape."""
 
 import datetime
+import decimal
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from merganser.handlers.signature.containers import Array, Map, Row
 from merganser.handlers.signature.scalars import Converted, Exact, Scalar, naive_pattern
 from merganser.handlers.signature.schemas import Definitions, Schema
-from merganser.handlers.signature.shape import Misfit, Reading, Shape, show
+from merganser.handlers.signature.shape import Misfit, Outline, Reading, Shape, show
 from merganser.handlers.signature.unions import Union
 
 NUMBER_KEYWORDS = {
@@ -44,11 +45,12 @@ _KEYWORDS: dict[type, dict[str, str]] = {
 }
 
 
-def _is_multiple(value: Any, step: Any) -> bool:
-    from fractions import Fraction  # Rarely needed, and start-up time counts.
+_UNROUNDED = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
+
+def _is_multiple(value: Any, step: Any) -> bool:
     # By the digits as written: in binary, 0.3 is no multiple of 0.1.
-    return Fraction(str(value)) % Fraction(str(step)) == 0 or (
+    return _UNROUNDED.remainder(Decimal(str(value)), Decimal(str(step))) == 0 or (
         isinstance(value, float) and (value / float(step)).is_integer()
     )
 
@@ -114,6 +116,9 @@ class Constrained(Shape):
 
     def choices(self) -> tuple[str, ...]:
         return self.inner.choices()
+
+    def outline(self) -> Outline | None:
+        return self.inner.outline()
 
     def read(self, value: Any, reading: Reading) -> Any:
         result = self.inner.read(value, reading)

@@ -6,7 +6,14 @@ from typing import Any
 
 from merganser.handlers.signature.scalars import Choice
 from merganser.handlers.signature.schemas import Definitions, Schema
-from merganser.handlers.signature.shape import MOST_PROBLEMS, Misfit, Problem, Reading, Shape
+from merganser.handlers.signature.shape import (
+    MOST_PROBLEMS,
+    Misfit,
+    Outline,
+    Problem,
+    Reading,
+    Shape,
+)
 
 _KEY_PATTERNS = {
     "integer": "^-?(0|[1-9][0-9]{0,999})$",
@@ -86,6 +93,9 @@ class Map(Shape):
             keys = {"type": "string", "enum": list(self._key.choices())}
         keys = _as_key(keys)
         return schema if keys in ({}, {"type": "string"}) else schema | {"propertyNames": keys}
+
+    def outline(self) -> Outline:
+        return Outline(None, {})
 
     def read(self, value: Any, reading: Reading) -> Any:
         given = self.container(value, dict, reading)

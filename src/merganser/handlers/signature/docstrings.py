@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from collections.abc import Set
 
 _TITLES = "Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments|Other Parameters"
 _INDENTED = r"(?:\n*^\1[ \t]+\S.*\n?)"
@@ -21,8 +22,11 @@ _STYLES = {
 }
 
 
-def split(doc: str | None) -> tuple[str, dict[str, str]]:
-    """The text without its parameter sections, and what those say of each parameter."""
+def split(doc: str | None, names: Set[str]) -> tuple[str, dict[str, str]]:
+    """The text without its parameter sections, and what those say of each parameter.
+
+    A section that speaks of anything but `names` stays in the text, or that would be lost.
+    """
     doc = doc or ""
     if re.match(rf"(?:{_TITLES}):[ \t]*\n", doc):
         # A heading on the first line has no indentation to compare its entries with.
@@ -39,8 +43,9 @@ def split(doc: str | None) -> tuple[str, dict[str, str]]:
             body = textwrap.dedent(section["body"])
             body = textwrap.indent(body, "    ") if style == "GOOGLE" else body
             if (found := _parse(f"Summary.\n\n{heading}{body}", style)) is not None:
-                described |= found
-                text = text[: section.start()] + text[section.end() :]
+                described |= {name: said for name, said in found.items() if said}
+                if found.keys() <= names:
+                    text = text[: section.start()] + text[section.end() :]
     return re.sub(r"\n{3,}", "\n\n", text).strip(), described
 
 
@@ -52,8 +57,8 @@ def _parse(section: str, style: str) -> dict[str, str] | None:
     except docstring_parser.ParseError:
         return None
     return {
-        name.strip(" *\\-`"): re.sub(r"(?<!\n)\n(?![\n\s*-])", " ", parameter.description).strip()
+        name.strip(" *\\-`"): re.sub(r"(?<!\n)\n(?![\n\s*-])", " ", said).strip()
         for parameter in parsed.params
-        if parameter.description
+        for said in [parameter.description or ""]
         for name in parameter.arg_name.split(",")
     }

@@ -1,8 +1,7 @@
 """Types that pydantic validates. It is imported here only when the user's types come from it."""
 
 import functools
-import re
-from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from merganser.handlers.signature.schemas import REF_PREFIX, Definitions, Schema
 from merganser.handlers.signature.shape import (
     MOST_PROBLEMS,
     Misfit,
+    Outline,
     Problem,
     Reading,
     Shape,
@@ -19,6 +19,8 @@ from merganser.handlers.signature.shape import (
     show,
     unquote,
 )
+from merganser.handlers.signature.timestamps import date_places
+from merganser.limits import KIB
 
 _EXPECTED = {
     "object": "an object",
@@ -28,10 +30,13 @@ _EXPECTED = {
     "number": "a number",
     "boolean": "true or false",
 }
-_DATES = ("date", "date-time")
-_NUMERAL = re.compile(r"\s*[-+]?[0-9.]+([eE][-+]?[0-9]+)?\s*")
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
 # Each round uncovers one more level of JSON inside strings.
-_MENDING_ROUNDS = 4
+_ROUNDS = range(5)
+# Each takes 2 KB once it is a Python object, and one body can cause two million.
+_MOST_ERRORS = 10_000
+# Past this many bytes an array or a mapping stops at its first error, for the same reason.
+_LARGE = 64 * KIB
 
 
 @functools.cache
@@ -45,6 +50,9 @@ def _schema_writer() -> Any:
             return False
 
         def generate_inner(self, schema: Any) -> Schema:
+            if self.mode == "serialization" and _has_untyped_serializer(schema):
+                serializer = schema["serialization"] | {"return_schema": {"type": "any"}}
+                schema = schema | {"serialization": serializer}
             written = super().generate_inner(schema)
             offset = schema.get("tz_constraint")
             unkept = offset != "aware" if self.mode == "serialization" else offset == "naive"
@@ -55,6 +63,27 @@ def _schema_writer() -> Any:
             return written
 
     return Writer
+
+
+def _has_untyped_serializer(schema: Any) -> bool:
+    """pydantic then describes what goes into the serializer, and not what comes out."""
+    serializer = schema.get("serialization", {})
+    if "function" not in serializer or "return_schema" in serializer:
+        return False
+    module = getattr(serializer["function"], "__module__", None) or "pydantic"
+    return module.partition(".")[0] != "pydantic"
+
+
+def _failing_fast(part: Any) -> Any:
+    """A copy of a core schema."""
+    if type(part) is list or type(part) is tuple:
+        return type(part)(map(_failing_fast, part))
+    if type(part) is not dict:
+        return part
+    copy = {key: _failing_fast(inner) for key, inner in part.items()}
+    if part.get("type") in _COLLECTIONS and ("items_schema" in part or "values_schema" in part):
+        copy["fail_fast"] = True
+    return copy
 
 
 class Foreign(Shape):
@@ -69,15 +98,24 @@ class Foreign(Shape):
             )
         except Exception as error:
             raise TypeError(f"pydantic cannot describe it: {error}") from error
+        self._validator = self._adapter.validator
         self._named: dict[str, Schema] = self._schema.pop("$defs", {})
         self.expected = _EXPECTED.get(str(self._follow(self._schema).get("type")), "a value")
-        self._has_dates = False
+        self._dates = None if output else date_places(self._schema, self._follow)
         self._optional: set[str] = set()
         for schema in (self._schema, *self._named.values()):
             self._survey(schema)
 
+    @functools.cached_property
+    def _for_large(self) -> Any:
+        from pydantic_core import SchemaValidator
+
+        try:
+            return SchemaValidator(_failing_fast(self._adapter.core_schema), _use_prebuilt=False)
+        except Exception:  # An older pydantic, whose models always use their own validators.
+            return self._validator
+
     def _survey(self, schema: Schema) -> Schema:
-        self._has_dates |= schema.get("format") in _DATES
         self._optional |= schema.get("properties", {}).keys() - schema.get("required", ())
         return map_children(schema, self._survey)
 
@@ -100,61 +138,41 @@ class Foreign(Shape):
         values = self._follow(self._schema).get("enum", ())
         return tuple(value if isinstance(value, str) else show(value) for value in values)
 
+    def outline(self) -> Outline | None:
+        schema = self._follow(self._schema)
+        if "properties" not in schema:
+            return None
+        properties = schema["properties"]
+        keys = None if schema.get("additionalProperties") else set(properties)
+        return Outline(keys, {key: s["const"] for key, s in properties.items() if "const" in s})
+
     def read(self, value: Any, reading: Reading) -> Any:
         given = value
-        for round_number in range(_MENDING_ROUNDS + 1):
-            if self._has_dates and (problems := list(self._timestamps(value, self._schema, ()))):
+        for round_number in _ROUNDS:
+            if self._dates and (problems := list(islice(self._dates.check(value), MOST_PROBLEMS))):
                 raise Misfit(problems)
             # As JSON, or a strict model would refuse the only form that a date can arrive in.
             json = msgspec.json.encode(value)
+            validator = self._for_large if len(json) > _LARGE else self._validator
             try:
-                return self._adapter.validate_json(json)
+                return validator.validate_json(json)
             except self._error as error:
+                if (count := error.error_count()) > _MOST_ERRORS:
+                    raise Misfit(f"{count} of its values do not fit the schema") from None
                 errors = error.errors(include_url=False, include_context=False)
-            copy = [msgspec.json.decode(json)]
-            if not reading.lenient or round_number == _MENDING_ROUNDS:
+            if not reading.lenient or round_number == _ROUNDS[-1]:
                 break
+            copy = [msgspec.json.decode(json)]
             if not sum(_mend(copy, found, self._optional, reading.text) for found in errors):
                 break
             value = copy[0]
         raise Misfit(
-            (Problem(found["loc"], cut(found["msg"], 500)) for found in errors[:MOST_PROBLEMS]),
+            [Problem(found["loc"], cut(found["msg"], 500)) for found in errors[:MOST_PROBLEMS]],
             wrong_kind=given is None or (not errors[0]["loc"] and "_type" in errors[0]["type"]),
         )
 
     def _follow(self, schema: Schema) -> Schema:
         return self._named.get(schema.get("$ref", "").removeprefix(REF_PREFIX), schema)
-
-    def _members(self, schema: Any) -> Iterator[Schema]:
-        if isinstance(schema, dict):
-            schema = self._follow(schema)
-            members = schema.get("anyOf") or schema.get("oneOf")
-            for member in members or ():
-                yield from self._members(member)
-            if not members and schema.get("type") != "null":
-                yield schema
-
-    def _timestamps(
-        self, value: Any, schema: Schema, path: tuple[str | int, ...]
-    ) -> Iterator[Problem]:
-        """Numbers where only a date may be. pydantic would read "20260101" as a day in 1970."""
-        members = list(self._members(schema))
-        if isinstance(value, dict):
-            for key, item in value.items():
-                inner = [
-                    m.get("properties", {}).get(key, m.get("additionalProperties")) for m in members
-                ]
-                if any(inner):
-                    yield from self._timestamps(item, {"anyOf": inner}, (*path, key))
-        elif isinstance(value, list):
-            for at, item in enumerate(value):
-                inner = [(*m.get("prefixItems", ())[at:], m.get("items"))[0] for m in members]
-                if any(inner):
-                    yield from self._timestamps(item, {"anyOf": inner}, (*path, at))
-        elif _NUMERAL.fullmatch(str(value)):
-            formats = [member.get("format") for member in members]
-            if formats and all(found in _DATES for found in formats):
-                yield Problem(path, f"expected an ISO 8601 {formats[0]}, got {show(value)}")
 
 
 def _mend(root: list[Any], error: Any, optional: set[str], text: bool) -> bool:

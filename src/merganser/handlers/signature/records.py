@@ -1,5 +1,7 @@
 """Shapes with named fields: a class's, or a function's parameters."""
 
+import functools
+import itertools
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -7,14 +9,17 @@ from typing import Any
 import msgspec
 
 from merganser.handlers.signature.containers import Row
+from merganser.handlers.signature.scalars import Choice
 from merganser.handlers.signature.schemas import Definitions, Schema
 from merganser.handlers.signature.shape import (
     MOST_PROBLEMS,
     Misfit,
+    Outline,
     Problem,
     Reading,
     Shape,
     cut,
+    show,
     suggestion,
 )
 from merganser.protocol import mirrors
@@ -94,7 +99,7 @@ class Fields(Shape):
                         # One long array must not crowd out the other fields.
                         problems += misfit.under(key)[: MOST_PROBLEMS // 5]
             elif field.required:
-                problems.append(Problem((key,), f"missing; expected {field.shape.expected}"))
+                problems.append(Problem((key,), functools.partial(self._missing, field, given)))
             if problems and not reading.lenient:
                 break
             if field.fill is not None:
@@ -123,10 +128,22 @@ class Fields(Shape):
                 except Misfit as misfit:
                     problems += misfit.under(key)
             elif self._closed:
-                names = [field.key for field in self.fields]
-                known = f"; the names are {', '.join(names)}" if names else "; none is expected"
-                hint = suggestion(key, (name for name in names if name not in given))
-                problems.append(Problem((key,), f"unknown name{hint or known}"))
+                problems.append(Problem((key,), functools.partial(self._unknown, key, given)))
+
+    def _missing(self, field: Field, given: dict[str, Any]) -> str:
+        message = f"missing; expected {field.shape.expected}"
+        if not self._closed and self._extra is None:
+            # Nothing else would mention the key that was probably meant for it.
+            for key in itertools.islice((k for k in given if k not in self.keys), MOST_PROBLEMS):
+                if hint := suggestion(key, [field.key]):
+                    return f"{message}. {show(key)} is unknown{hint}"
+        return message
+
+    def _unknown(self, key: str, given: dict[str, Any]) -> str:
+        names = [field.key for field in self.fields]
+        known = f"; the names are {', '.join(names)}" if names else "; none is expected"
+        hint = suggestion(key, (name for name in names if name not in given))
+        return f"unknown name{hint or known}"
 
 
 def _is_blank(value: Any, reading: Reading) -> bool:
@@ -162,6 +179,14 @@ class Record(Shape):
         return definitions.refer(
             self._key, self.cls.__name__, lambda: self._body.schema(definitions) | described
         )
+
+    def outline(self) -> Outline:
+        tags = {
+            field.key: field.shape.values[0]
+            for field in self.fields.fields
+            if isinstance(field.shape, Choice) and len(field.shape.values) == 1
+        }
+        return Outline(self.fields.keys, tags)
 
     def read(self, value: Any, reading: Reading) -> Any:
         if self._tag_name and self._body is self.fields:

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -26,6 +27,10 @@ _DURATION = r"^-?P([0-9]{1,8}D)?(T([0-9]{1,8}H)?([0-9]{1,8}M)?([0-9]{1,12}(\.[0-
 _DECIMAL = r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,4})?$"
 _MOST_CHOICES_SHOWN = 100
 _DIGITS_IN_A_FLOAT = 15
+_EXACT_IN_A_FLOAT = 2**53
+# Compiling takes up to a millisecond for each character, and `re` keeps what it has compiled.
+_LONGEST_REGEX = 1000
+_NO_SECONDS = r"((?:[0-9-]{10}[Tt ])?[0-9]{2}:[0-9]{2})([Zz]|[-+][0-9:]+)?"
 
 
 def _formatted(name: str) -> Schema:
@@ -50,6 +55,7 @@ NATIVE: dict[type, tuple[str, Schema]] = {
     ),
     UUID: ("a UUID", _formatted("uuid")),
 }
+_AS_PARSED = (type(None), bool, int, str)
 # Python writes values that these formats do not allow: no offset, or part of a second.
 _UNKEPT_FORMATS = ("date-time", "time", "duration")
 
@@ -103,8 +109,9 @@ class Scalar(Shape):
     def read(self, value: Any, reading: Reading) -> Any:
         if type(value) is self.kind:
             return value
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(value, self.kind)
+        if self.kind not in _AS_PARSED:
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(value, self.kind)
         if reading.lenient:
             with suppress(ValueError):
                 return msgspec.convert(_coerce(value, self.kind, reading.text), self.kind)
@@ -120,11 +127,24 @@ def _coerce(value: Any, kind: type, text: bool) -> Any:
         if kind in (int, float) and re.fullmatch(r"\s*[-+]?[0-9]+(\.0*)?\s*", value):
             return int(value.partition(".")[0])
         if kind in (int, float) and re.fullmatch(_DECIMAL, value.strip()):
-            value = float(value)
-            return _coerce(value, kind, text) if value - value == 0 else None
-    if kind is int and type(value) is float and value.is_integer():
-        return int(value)
+            if math.isinf(number := float(value)):
+                return value
+            return number if kind is float else _whole(Decimal(value))
+        if kind in (datetime.datetime, datetime.time) and (hm := re.fullmatch(_NO_SECONDS, value)):
+            return f"{hm[1]}:00{hm[2] or ''}"
+    if kind is int and type(value) is float:
+        written = Decimal(str(value))
+        if abs(value) < _EXACT_IN_A_FLOAT or not _may_be_rounded(written):
+            return _whole(written)
     return value
+
+
+def _whole(number: Decimal) -> int | None:
+    return int(number) if number == number.to_integral_value() else None
+
+
+def _may_be_rounded(parsed_float: Decimal) -> bool:
+    return len(parsed_float.normalize().as_tuple().digits) > _DIGITS_IN_A_FLOAT
 
 
 class Exact(Shape):
@@ -139,7 +159,7 @@ class Exact(Shape):
         if type(value) not in (str, int, float) or not re.fullmatch(_DECIMAL, str(value)):
             raise self.refuse(value)
         number = Decimal(str(value))
-        if type(value) is float and len(number.normalize().as_tuple().digits) > _DIGITS_IN_A_FLOAT:
+        if type(value) is float and _may_be_rounded(number):
             raise Misfit("has too many digits for a JSON number; send it as a string")
         return number
 
@@ -163,7 +183,13 @@ class Converted(Shape):
         raise self.refuse(value)
 
 
-def converted(cls: Any) -> Converted | None:
+def _compile(pattern: str) -> re.Pattern[str]:
+    if len(pattern) > _LONGEST_REGEX:
+        raise ValueError("too long")
+    return re.compile(pattern)
+
+
+def converted(cls: Any, output: bool) -> Converted | None:
     text = Scalar(str)
     if issubclass(cls, os.PathLike):
         import pathlib  # Rarely needed, and start-up time counts.
@@ -172,7 +198,9 @@ def converted(cls: Any) -> Converted | None:
             make: Any = pathlib.Path if cls is os.PathLike else cls
             return Converted(text, make, "a path", {})
     if cls is re.Pattern:
-        return Converted(text, re.compile, "a regular expression", {"format": "regex"})
+        expected = f"a regular expression of at most {_LONGEST_REGEX} characters"
+        limit = {} if output else {"maxLength": _LONGEST_REGEX}
+        return Converted(text, _compile, expected, {"format": "regex", **limit})
     if known := _TEXT_TYPES.get(f"{cls.__module__}.{cls.__name__}"):
         return Converted(text, cls, *known)
     for base in (str, int, float, bytes):
@@ -217,8 +245,11 @@ class Choice(Shape):
             with suppress(ValueError, TypeError, AttributeError):
                 if isinstance(member := self._cls._missing_(value), self._cls):
                     return member
-        hint = suggestion(value, self.choices()) if type(value) is str and reading.lenient else ""
-        raise Misfit(f"expected {self.expected}, got {show(value)}{hint}", wrong_kind=True)
+        raise Misfit(lambda: self._explain(value), wrong_kind=True)
+
+    def _explain(self, value: Any) -> str:
+        hint = suggestion(value, self.choices()) if type(value) is str else ""
+        return f"expected {self.expected}, got {show(value)}{hint}"
 
 
 def _key(value: Any) -> tuple[bool, Any]:

@@ -1,5 +1,6 @@
 """Finishing a JSON Schema, so that the most particular client takes it."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -59,6 +60,21 @@ def enum_of(values: Iterable[Any]) -> Schema:
     )
 
 
+def _or_null(schema: Schema) -> Schema:
+    if _NULL in schema.get("anyOf", ()):
+        return schema
+    notes = {key: schema[key] for key in ("title", "description", "examples") if key in schema}
+    return any_of([{k: v for k, v in schema.items() if k not in notes}, _NULL]) | notes
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except re.error:
+        return False
+    return True
+
+
 class Definitions:
     """The named schemas under one root. `finish` keeps only those that recursion needs."""
 
@@ -108,10 +124,14 @@ class Definitions:
             schema.pop("uniqueItems", None)
             if isinstance(schema.get("multipleOf"), float):
                 del schema["multipleOf"]
+            if not _compiles(schema.get("pattern", "")):
+                del schema["pattern"]  # The official client would refuse every result.
         if "default" in schema and schema["default"] is None:
             del schema["default"]
+            if self.output:
+                return _or_null(schema)  # `name: str = None` is common, and sends null.
             members = [member for member in schema.get("anyOf", ()) if member != _NULL]
-            if members and not self.output:
+            if members:
                 # Leaving the value out says the same as null, which some clients refuse.
                 del schema["anyOf"]
                 schema = any_of(members) | schema

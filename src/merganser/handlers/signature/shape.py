@@ -1,9 +1,9 @@
 """What every shape does, and how it says that a value does not fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -18,21 +18,26 @@ _LONGEST_QUOTE = 80
 _DEEPEST_IN_A_STRING = 64
 
 
+# A function where the wording takes time: unions try members, and most misfits are never shown.
+Message: TypeAlias = str | Callable[[], str]
+
+
 class Problem(NamedTuple):
     path: tuple[str | int, ...]
-    message: str
+    message: Message
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{cut(step)}" for step in self.path)
         where = "".join(steps).removeprefix(".")
-        return f"{where}: {self.message}" if where else self.message
+        message = self.message() if callable(self.message) else self.message
+        return f"{where}: {message}" if where else message
 
 
 class Misfit(Exception):
     """A value does not fit. `wrong_kind` tells a union that another member was probably meant."""
 
-    def __init__(self, problems: str | Iterable[Problem], wrong_kind: bool = False) -> None:
-        self.problems = [Problem((), problems)] if isinstance(problems, str) else list(problems)
+    def __init__(self, problems: Message | list[Problem], wrong_kind: bool = False) -> None:
+        self.problems = problems if isinstance(problems, list) else [Problem((), problems)]
         self.wrong_kind = wrong_kind
 
     def under(self, step: str | int) -> list[Problem]:
@@ -54,6 +59,13 @@ class Reading(msgspec.Struct):
     seen: dict[tuple[int, int, bool], tuple[Any, Any]] = msgspec.field(default_factory=dict)
 
 
+class Outline(NamedTuple):
+    """What tells a class from the others in a union."""
+
+    keys: set[str] | None  # Those that it keeps; None for all.
+    tags: Mapping[str, Any]  # The one value that each of these keys may have.
+
+
 class Shape(ABC):
     expected = "a value"
 
@@ -67,8 +79,11 @@ class Shape(ABC):
     def choices(self) -> tuple[str, ...]:
         return ()
 
+    def outline(self) -> Outline | None:
+        return None
+
     def refuse(self, value: Any) -> Misfit:
-        return Misfit(f"expected {self.expected}, got {show(value)}", wrong_kind=True)
+        return Misfit(lambda: f"expected {self.expected}, got {show(value)}", wrong_kind=True)
 
     def container(self, value: Any, kind: type, reading: Reading) -> Any:
         found = unquote(value) if reading.lenient else value
