@@ -102,6 +102,18 @@ def test_a_session_clients_error_reaches_the_model(server):
         assert text_of(call.reply()) == "The client refused the request: 'No screen'"
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [(rb'"A\ud83d"', "Name A\ufffd"), (b'"\xe9"', "not JSON"), (b"1e999", "not JSON")],
+)
+def test_an_answer_that_is_hard_to_read_still_ends_the_wait(server, name, text):
+    with Wire(server.url, LEGACY) as wire:
+        call = wire.start("ask_name", timeout=5)
+        answer = b'{"jsonrpc":"2.0","id":%d,"result":{"action":"accept","content":{"name":%b}}}'
+        wire.http("POST", answer % (call.next()["id"], name))
+        assert text in text_of(call.reply())
+
+
 def test_a_session_that_cannot_be_asked(server):
     with Wire(server.url, LEGACY, capabilities={"elicitation": {}}) as wire:
         assert "{'elicitation': {'url': {}}}" in text_of(wire.call("ask_url"))

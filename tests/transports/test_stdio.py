@@ -43,14 +43,22 @@ class Pipe:
         return json.loads(self.process.stdout.readline() or "null")
 
 
+@contextlib.contextmanager
+def piped(directory, command=(*SERVE, APP), **limits):
+    journal = Journal(directory / "journal")
+    env = os.environ | {"TEST_JOURNAL": str(journal.path), "TEST_LIMITS": json.dumps(limits)}
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=ROOT, env=env, **streams) as process:
+        try:
+            yield Pipe(process, journal)
+        finally:
+            process.kill()
+
+
 @pytest.fixture
 def pipe(tmp_path):
-    journal = Journal(tmp_path / "journal")
-    env = os.environ | {"TEST_JOURNAL": str(journal.path)}
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*SERVE, APP], cwd=ROOT, env=env, **streams) as process:
-        yield Pipe(process, journal)
-        process.kill()
+    with piped(tmp_path) as opened:
+        yield opened
 
 
 def test_calls_already_read_are_answered_before_exit():
@@ -167,3 +175,22 @@ def test_the_server_exits_when_nobody_reads_it(pipe):
     with contextlib.suppress(BrokenPipeError):
         pipe.send(call("add", a=1, b=2))
     assert pipe.process.wait(10) == 0
+
+
+def test_sigterm_ends_a_server_whose_reader_has_stalled(tmp_path):
+    with piped(tmp_path, shutdown_seconds=0.1) as pipe:
+        pipe.send(call("literal", source="'x' * 3_000_000"))
+        assert pipe.process.stdout.read(1)
+        pipe.process.terminate()
+        assert pipe.process.wait(10) == 0
+        assert pipe.journal.count("lifespan closed") == 1
+
+
+def test_pipes_that_the_parent_made_non_blocking(tmp_path):
+    """Node does this to its own, and a wrapper such as npx passes them on."""
+    script = "import os; os.set_blocking(0, False); os.set_blocking(1, False); import runpy; "
+    script += "runpy.run_module('tests.support.app', run_name='__main__')"
+    with piped(tmp_path, [sys.executable, "-c", script]) as pipe:
+        for size in (1, 3_000_000, 1):
+            pipe.send(call("literal", source=f"'x' * {size}"))
+            assert len(text_of(pipe.next())) == size

@@ -82,7 +82,7 @@ cdef class Router:
                 return self.look_again(call)
             self.read_envelope(call, message)
             if call.id_json is None or call.method is None:
-                return call
+                return self.one_way(call)
             self.choose_revision(call)
             return self.look_up(call)
         except MCPError as error:
@@ -123,6 +123,16 @@ cdef class Router:
         params = message.params
         call.fields = NO_PARAMS if params is None else params
         return 0
+
+    cdef Call one_way(self, Call call):
+        """A notification or an answer names no revision: it has its session's, or the newest."""
+        session = call.request.session
+        named = call.request.mcp_method
+        if session is None and None not in (named, call.method) and named != call.method:
+            raise mirrors.mismatch("Mcp-Method", named, call.method)
+        call.stateless = session is None
+        call.revision = revisions.NEWEST if session is None else session.revision
+        return call
 
     cdef int choose_revision(self, Call call) except -1:
         cdef Request request = call.request

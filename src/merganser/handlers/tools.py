@@ -1,4 +1,6 @@
+import dis
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from types import CodeType, CoroutineType
 from typing import Any, Literal, Unpack
@@ -40,7 +42,7 @@ class Tool(CompiledTool):
         self.task = options.get("task")
         if self.task not in (None, "optional", "required"):
             raise ValueError(f"{self.key}: task must be 'optional' or 'required'")
-        self.detaches_itself = self.task is not None and _mentions_detach(function)
+        self.detaches_itself = self.task is not None and _detaches(handler, function)
 
         input_schema = options.get("input_schema") or handler.signature.input_schema
         if input_schema.get("type") != "object":
@@ -114,6 +116,16 @@ def blocks_in_dicts(value: object) -> object:
     return value
 
 
-def _mentions_detach(function: Callable[..., Any]) -> bool:
+def _detaches(handler: Handler, function: Callable[..., Any]) -> bool:
+    """Whether its body has `ctx.detach` or `ctx.sync.detach`. A tensor's `detach` is neither."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return isinstance(code, CodeType) and "detach" in code.co_names
+    if handler.context_parameter is None or not isinstance(code, CodeType):
+        return False
+    # From 3.13 one instruction may name two variables.
+    names = [
+        step.argval[-1] if isinstance(step.argval, tuple) and step.argval else step.argval
+        for step in dis.get_instructions(code)
+        if step.opname != "EXTENDED_ARG"
+    ]
+    owners = (handler.context_parameter, "sync")
+    return any(name == "detach" and owner in owners for owner, name in itertools.pairwise(names))

@@ -95,9 +95,10 @@ async def ask_in_session(
         else:
             session.post(one_line(message).removesuffix(b"}}"))
         return await await_answer(answer, method, seconds)
-    except AskTimeoutError:
+    except (AskTimeoutError, asyncio.CancelledError) as error:
         # So that the client can take its dialog down.
-        await run.send("notifications/cancelled", {"requestId": ask_id, "reason": "Timed out"})
+        reason = "Timed out" if isinstance(error, AskTimeoutError) else "No longer needed"
+        await run.send("notifications/cancelled", {"requestId": ask_id, "reason": reason})
         raise
     finally:
         del session.asks[ask_id]

@@ -18,7 +18,10 @@ async def run_batch(
     worker: Worker, messages: list[bytes], request: Request, outlet: Outlet
 ) -> None:
     replies = BatchOutlet(outlet)
-    await asyncio.gather(*(_run_member(worker, body, request, replies) for body in messages))
+    # Unlike `gather`, a group goes on when one of its tasks is cancelled.
+    async with asyncio.TaskGroup() as group:
+        for body in messages:
+            group.create_task(_run_member(worker, body, request, replies))
     await replies.send()
 
 

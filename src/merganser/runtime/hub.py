@@ -7,6 +7,7 @@ import sys
 from merganser.core.codec import encode, one_line
 from merganser.core.ring import Cursor, Framing, Ring
 from merganser.errors import TOO_MANY_REQUESTS, RefusalError
+from merganser.handlers.registry import Registry
 from merganser.limits import KIB, Limits
 from merganser.protocol.envelope import notification
 
@@ -24,10 +25,14 @@ _LARGEST_WRITE = 256 * KIB
 # A write to a socket costs about this, whatever its size. Pausing as long lets events gather.
 _PAUSE_PER_LISTENER = 20e-6
 _LONGEST_PAUSE = 0.05
+_NO_SCOPES: frozenset[str] = frozenset()
 
 
 def event_head(method: str, params: object) -> bytes:
-    return one_line(encode(notification(method, params))).removesuffix(_TAIL)
+    event = one_line(encode(notification(method, params)))
+    if not event.endswith(_TAIL):
+        raise TypeError(f"A notification's params must be a mapping, not {type(params).__name__}")
+    return event.removesuffix(_TAIL)
 
 
 def _invalidation(key: str) -> bytes | None:
@@ -40,10 +45,12 @@ def _invalidation(key: str) -> bytes | None:
 
 
 class _Topic:
-    __slots__ = ("cursors", "invalidation", "key", "ring", "unread_by")
+    __slots__ = ("cursors", "invalidation", "key", "ring", "unread_by", "vetted")
 
-    def __init__(self, key: str, ring_bytes: int) -> None:
+    def __init__(self, key: str, ring_bytes: int, vetted: int) -> None:
         self.key = key
+        self.vetted = vetted
+        """The hub's `resource_changes` when its listeners' scopes were last checked."""
         self.ring = Ring(ring_bytes)
         self.invalidation = _invalidation(key)
         self.cursors: dict[Listener, Cursor] = {}
@@ -59,9 +66,11 @@ def _lose(topic: _Topic) -> None:
 class Hub:
     """Used on its loop's thread only."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, limits: Limits) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, limits: Limits, registry: Registry) -> None:
         self.loop = loop
         self.limits = limits
+        self.resource_changes = 0
+        self._registry = registry
         self.topics: dict[str, _Topic] = {}
         self.flushed_stamp = 0
         self._stamp = 0
@@ -71,8 +80,10 @@ class Hub:
 
     def publish(self, key: str, head: bytes | None = None) -> None:
         """Never waits. With no `head`, the event is the topic's invalidation."""
+        if key == "resources":
+            self.resource_changes += 1
         topic = self.topics.get(key)
-        if topic is None:
+        if topic is None or (topic.vetted != self.resource_changes and not self._vet(topic)):
             return
         self._stamp += 1
         capacity = topic.ring.capacity
@@ -89,6 +100,16 @@ class Hub:
         if self._ring_bytes > self.limits.total_ring_bytes:
             self._shed()
 
+    def _vet(self, topic: _Topic) -> bool:
+        """A URI may have come to name a scoped resource. Whether any listener is left."""
+        topic.vetted = self.resource_changes
+        uri = topic.key.removeprefix(RESOURCE)
+        if uri != topic.key and (found := self._registry.find_resource(uri)) is not None:
+            for listener in list(topic.cursors):
+                if not found[0].handler.scopes <= listener.scopes:
+                    listener.unsubscribe(topic.key)
+        return bool(topic.cursors)
+
     def flush(self) -> None:
         changed, self._changed = self._changed, set()
         self.flushed_stamp = self._stamp
@@ -102,7 +123,7 @@ class Hub:
 
     def missed(self) -> None:
         """Events from other workers may be lost: treat every listener as having fallen behind."""
-        for key, topic in self.topics.items():
+        for key, topic in list(self.topics.items()):
             if topic.invalidation is not None:
                 self.publish(key)
             elif not key.startswith(SESSION):
@@ -132,7 +153,7 @@ class Hub:
 class Listener:
     """One reader's subscriptions. `lost` is set once it has missed a message with a payload."""
 
-    __slots__ = ("_awake", "_hub", "_topics", "_waiter", "closed", "lost", "pending")
+    __slots__ = ("_awake", "_hub", "_topics", "_waiter", "closed", "lost", "pending", "scopes")
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
@@ -141,6 +162,7 @@ class Listener:
         self._awake = False
         self.pending: dict[_Topic, Cursor] = {}
         self.closed = self.lost = False
+        self.scopes = _NO_SCOPES
 
     def subscribe(self, key: str) -> None:
         if key in self._topics or self.closed:
@@ -148,11 +170,13 @@ class Listener:
         hub = self._hub
         topic = hub.topics.get(key)
         if topic is None:
-            topic = hub.topics[key] = _Topic(key, hub.limits.ring_bytes)
+            topic = hub.topics[key] = _Topic(key, hub.limits.ring_bytes, hub.resource_changes)
         topic.cursors[self] = Cursor(topic.ring)
         self._topics[key] = topic
 
-    def subscribe_to_resource(self, uri: str) -> None:
+    def subscribe_to_resource(self, uri: str, scopes: frozenset[str]) -> None:
+        if not scopes <= self.scopes:
+            self.scopes |= scopes
         key, limit = RESOURCE + uri, self._hub.limits.subscriptions
         # The first test spares the count for all but the few listeners near the limit.
         if len(self._topics) >= limit and key not in self._topics:

@@ -106,7 +106,8 @@ async def _within_timeout(
     try:
         async with asyncio.timeout(handler.timeout) as deadline:
             return await _call(run, handler, function, arguments)
-    except TimeoutError:
+    # Before 3.13, once a TaskGroup has failed in it, a timeout lets its own cancellation through.
+    except (TimeoutError, asyncio.CancelledError):
         if not deadline.expired():
             raise
         run.give_up()

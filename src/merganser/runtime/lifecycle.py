@@ -57,12 +57,7 @@ async def initialize(run: Run) -> bytes:
     about = _about(run, stateless=False)
     session = request.session = sessions.open(revision, run.principal, params.capabilities or {})
     if request.extensions is not None:
-        try:
-            await request.extensions.notify_hooks("on_session_create", session.id)
-        except BaseException:
-            request.session = None
-            await sessions.close(session)
-            raise
+        await request.extensions.notify_hooks("on_session_create", session.id)
         session.extensions = request.extensions
     identity = run.service.results.identity
     return run.encode_result({"protocolVersion": revision.version, "serverInfo": identity, **about})
@@ -101,14 +96,15 @@ async def receive_one_way(run: Run, calls: Mapping[object, Run] | None) -> None:
         if call.method == "notifications/cancelled" and calls is not None:
             request_id = run.params.get("requestId")
             target = calls.get(request_id) if isinstance(request_id, str | int | float) else None
-            # A task has outlived its request, and only tasks/cancel ends it.
-            if target is not None and target.task is None:
-                target.stop()
+            if target is not None:
+                target.withdraw()
         if extensions is not None:
-            handled, _ = await extensions.before_dispatch(Call(run))
             namespace, _, action = call.method.partition("/")
             capability = extensions.capabilities.get(namespace)
-            if not handled and capability is not None and action in capability.handlers:
-                await capability._answer(action, run.params, Call(run).ctx)
+            if capability is not None and action in capability.handlers:
+                # Or a client could get past middleware by leaving out its request's id.
+                await extensions.chain(Call(run))
+            else:
+                await extensions.before_dispatch(Call(run))
     except BaseException as error:
         failures.as_refusal(quoted(call.method), error, run.service.debug)

@@ -109,14 +109,16 @@ class Replay:
             self._after.answers[key] = (digest, answer)
             return answer
         check_capabilities(self._run, [question])
+        answer_that_never_comes: asyncio.Future[dict[str, Any]] = self.park()
         self._questions[key] = question
         self._after.asked[key] = digest
         if len(self._questions) == 1:
             self._run.worker.loop.call_soon(self._interrupt_when_quiet, 0)
-        answer_that_never_comes: dict[str, Any] = await self.park()
-        return answer_that_never_comes
+        return await answer_that_never_comes
 
     def park(self) -> asyncio.Future[Any]:
+        if self.interrupted:  # The handler is unwinding, and nothing would wake it again.
+            raise asyncio.CancelledError
         self._parked.append(self._run.worker.loop.create_future())
         return self._parked[-1]
 
@@ -142,9 +144,10 @@ class Replay:
         else:
             self.interrupted = True
             self._run.interrupt_handler()
+            self.release()
 
     def release(self) -> None:
-        """The handler has ended: wake whatever it left parked, in other tasks or on a thread."""
+        """The round has ended: wake whatever is still parked, in other tasks or on a thread."""
         while self._parked:
             self._parked.pop().cancel()
 

@@ -88,11 +88,18 @@ class Run:
         if session is not None:
             session.calls[call.id] = self
         try:
-            reply = None if self._stopped else await self.answer()
+            reply = await self.answer()
             if self._stopped:
                 reply = None if self._stop_error is None else call.fail(self._stop_error)
             self.finished = True
             await self.outlet.finish(reply)
+        except asyncio.CancelledError:
+            # Not by `stop`, but by the application or its host: the client is still waiting.
+            if not self.finished:
+                self.finished = True
+                self.give_up()
+                await self.outlet.finish(call.fail(MCPError("The server cancelled the call")))
+            raise
         finally:
             self.finished = True
             call.request.view = None  # It refers back to the request.
@@ -123,6 +130,9 @@ class Run:
         except NeedsLoop:
             raise
         except BaseException as error:
+            if not call.stateless and (opened := call.request.session) is not self.session:
+                call.request.session = None  # A hook or middleware has refused `initialize`.
+                await self.worker.sessions.close(opened)
             if self._stopped:
                 return None
             return call.fail(failures.as_protocol_error(self, error))
@@ -133,13 +143,17 @@ class Run:
                 self._supervisor.uncancel()
 
     async def after_middleware(self) -> dict[str, Any]:
-        # Middleware may have moved the call to another task.
+        # Middleware may have moved the call to another task, or be trying it again.
         self._handler_task = asyncio.current_task()
+        self.cancelled = self._stopped
         route = self.call.route
         try:
             result: dict[str, Any] = parse(
                 await (route.handler(self) if route else self.ask_capability())
             )
+        except asyncio.CancelledError:
+            self.give_up()
+            raise
         except Exception as error:
             raise failures.as_protocol_error(self, error) from None
         return result
@@ -167,6 +181,11 @@ class Run:
             self._supervisor.cancel()
         self.give_up()
 
+    def withdraw(self) -> None:
+        """The client no longer wants the reply. A task has had its reply, and so goes on."""
+        if self.task is None:
+            self.stop()
+
     def give_up(self) -> None:
         """Nobody waits for the handler any more. Tell its thread, and end that thread's waits."""
         self.cancelled = True
@@ -183,7 +202,10 @@ class Run:
         return self._handler_task is not None and self._handler_task.cancelling() > 0
 
     def resume_after_interrupt(self) -> None:
-        if self._handler_task is not None and self._handler_task.uncancel():
+        # What remains of the count says nothing: before 3.13, a failed TaskGroup adds to it.
+        if self._handler_task is not None:
+            self._handler_task.uncancel()
+        if self._stopped:
             raise asyncio.CancelledError
 
     # What the call is

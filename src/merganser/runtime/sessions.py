@@ -71,7 +71,11 @@ class Session:
         waiting = self.asks.get(call.id)
         if waiting is None or waiting.done():
             return
-        message = parse(call.body)
+        try:
+            message = parse(call.body)
+        except MCPError as unreadable:
+            waiting.set_exception(AskError(f"The client's answer is malformed. {unreadable}"))
+            return
         if isinstance(result := message.get("result"), dict):
             waiting.set_result(result)
         else:

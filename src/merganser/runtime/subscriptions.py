@@ -40,6 +40,7 @@ async def listen(run: Run) -> bytes:
     framing = Framing(sink.prefix, sink.suffix, slot=one_line(encode(meta))[1:-1])
     listener = hub.Listener(run.worker.hub)
     with run.worker.open_stream(listener.close):
+        run.worker.listening += 1
         try:
             agreed = await _subscribe(run, listener)
             run.is_subscription = True
@@ -54,6 +55,7 @@ async def listen(run: Run) -> bytes:
                 if listener.lost:
                     raise MCPError("Notifications were lost: read again, and listen again")
         finally:
+            run.worker.listening -= 1
             listener.close()
     return run.encode_result(meta)
 
@@ -74,7 +76,7 @@ async def _subscribe(run: Run, listener: hub.Listener) -> dict[str, Any]:
         agreed["resourceSubscriptions"] = uris
         for uri in uris:
             find_resource(run, uri)
-            listener.subscribe(hub.RESOURCE + uri)
+            listener.subscribe_to_resource(uri, run.auth.scopes)
     if task_ids and "tasks" in offered:
         agreed["taskIds"] = await run.worker.tasks.subscribe(run, listener, task_ids)
     return agreed
@@ -83,7 +85,7 @@ async def _subscribe(run: Run, listener: hub.Listener) -> dict[str, Any]:
 async def subscribe(run: Run) -> bytes:
     uri = run.call.name or ""
     find_resource(run, uri)
-    session_of(run).listener.subscribe_to_resource(uri)
+    session_of(run).listener.subscribe_to_resource(uri, run.auth.scopes)
     return b"{}"
 
 

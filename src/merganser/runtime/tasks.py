@@ -110,7 +110,7 @@ class Task:
         self._worker.publish(hub.TASK + self.id, head)
 
     def report_progress(self, update: dict[str, Any]) -> None:
-        count = "/".join(f"{update[name]:g}" for name in ("progress", "total") if name in update)
+        count = "/".join(f"{update[key]:.15g}" for key in ("progress", "total") if key in update)
         self._change(statusMessage=update.get("message") or count)
 
     async def ask(

@@ -39,6 +39,11 @@ class Job:
         if not self.future.done():
             self.future.set_result(None)
 
+    def refuse(self, error: Exception) -> None:
+        """On the loop, in place of `run`."""
+        if not self.future.done():
+            self.future.set_exception(error)
+
     def outcome(self) -> Any:
         error, self._error = self._error, None
         if error is not None:
@@ -76,12 +81,20 @@ class ThreadPool:
             if self._sleeping:
                 self._sleeping -= 1
                 self._wake_ups.put(True)
-            elif self._threads < self._limits.threads:
-                self._threads += 1
-                # A daemon, so that a handler that never returns cannot keep the process alive.
-                threading.Thread(target=self._work, name="merganser", daemon=True).start()
-            else:
+            elif self._threads >= self._limits.threads or not self._start_thread():
                 self._waking = False
+
+    def _start_thread(self) -> bool:
+        try:
+            # A daemon, so that a handler that never returns cannot keep the process alive.
+            threading.Thread(target=self._work, name="merganser", daemon=True).start()
+        except RuntimeError:
+            # The system has none to give. Calls wait for those that we have, if there are any.
+            while self._waiting and not self._threads:
+                self._waiting.popleft().refuse(busy("The server cannot start a thread"))
+            return False
+        self._threads += 1
+        return True
 
     def _work(self) -> None:
         while True:

@@ -46,12 +46,14 @@ class Worker:
             *(getattr(limits, f) / 4 for f in limits.__struct_fields__ if f.endswith("_seconds")),
         )
         self.running: set[Run] = set()
+        self.listening = 0
+        """How many of those are subscriptions, which count as streams and not as calls."""
         self.draining = self.closed = self.warns_of_backpressure = False
         self.lifespan: Any = None
         self.cleanups = contextlib.ExitStack()
         self.channels: dict[bytes, Callable[[bytes, Send], Awaitable[None]]] = {}
         """Who serves other workers' requests, by their first byte."""
-        self.hub = Hub(self.loop, limits)
+        self.hub = Hub(self.loop, limits, service.registry)
         self.sessions = Sessions(self)
         self.tasks = Tasks(self)
         self.threads = ThreadPool(self.loop, limits)
@@ -97,7 +99,7 @@ class Worker:
         if self.closed:
             raise busy("The server is shutting down")
         limit = self.limits.calls
-        if len(self.running) > limit and len(self.running) - len(self._streams) > limit:
+        if len(self.running) - self.listening > limit:
             raise busy(f"The server is running {limit} calls (Limits.calls)")
         if run.session is not None and not run.session.has_room():
             limit = self.limits.resumable_streams

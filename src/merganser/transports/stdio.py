@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
@@ -63,27 +64,33 @@ async def _serve(service: Service, auth: AuthResult | None, stdin: int, stdout: 
     source = _Input(stdin, service.limits.stdio_line_bytes)
     output = _Output(stdout, on_broken=source.stop)
     connection = Connection(worker, output, auth)
+    # A task to cancel, since it may be waiting for a client that has stopped reading.
+    reading = worker.loop.create_task(_read_messages(source, output, connection))
     for number in (signal.SIGTERM, signal.SIGINT):
         # Not on Windows, nor off the main thread.
         with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):
-            worker.loop.add_signal_handler(number, source.stop)
+            worker.loop.add_signal_handler(number, reading.cancel)
     try:
-        async for lines in source.batches():
-            for line in lines:
-                if line is None:
-                    limit = service.limits.stdio_line_bytes
-                    reason = f"The line is over {limit} bytes (Limits.stdio_line_bytes)"
-                    await output.finish(error_reply(RefusalError(413, reason)))
-                elif line and not line.isspace():
-                    await connection.receive(line)
-            await output.has_room()
-            await _keep_pace(connection.tasks)
+        with contextlib.suppress(asyncio.CancelledError):
+            await reading
     finally:
         # A batch's calls start one turn after the batch does.
         for _ in range(2):
             await asyncio.sleep(0)
         await worker.close()
         await output.close(service.limits.shutdown_seconds)
+
+
+async def _read_messages(source: "_Input", output: "_Output", connection: Connection) -> None:
+    async for lines in source.batches():
+        for line in lines:
+            if line is None:
+                reason = f"The line is over {source.longest} bytes (Limits.stdio_line_bytes)"
+                await output.finish(error_reply(RefusalError(413, reason)))
+            elif line and not line.isspace():
+                await connection.receive(line)
+        await output.has_room()
+        await _keep_pace(connection.tasks)
 
 
 async def _keep_pace(tasks: set[asyncio.Task[Any]]) -> None:
@@ -104,7 +111,7 @@ def _on_thread(work: Callable[[], None]) -> None:
 class _Input:
     def __init__(self, descriptor: int, longest_line: int) -> None:
         self._descriptor = descriptor
-        self._longest = longest_line
+        self.longest = longest_line
         self._loop = asyncio.get_running_loop()
         self._chunks: asyncio.Queue[bytes] = asyncio.Queue()
         self._may_read = threading.Semaphore(2)
@@ -119,6 +126,10 @@ class _Input:
             while chunk and self._may_read.acquire():
                 try:
                     chunk = os.read(self._descriptor, _CHUNK_BYTES)
+                except BlockingIOError:  # The parent, such as Node, made the pipe non-blocking.
+                    select.select([self._descriptor], [], [])
+                    self._may_read.release()
+                    continue
                 except OSError:
                     chunk = b""
                 self._loop.call_soon_threadsafe(self._chunks.put_nowait, chunk)
@@ -132,10 +143,10 @@ class _Input:
             if whole:
                 whole[0] = b"" if dropping else bytes(partial + whole[0])
                 partial, dropping = bytearray(), False
-            lines = [line if len(line) <= self._longest else None for line in whole]
+            lines = [line if len(line) <= self.longest else None for line in whole]
             if not dropping:
                 partial += rest
-                if len(partial) > self._longest:
+                if len(partial) > self.longest:
                     partial, dropping = bytearray(), True
                     lines.append(None)
             yield lines
@@ -195,7 +206,10 @@ class _Output:
                 rest = memoryview(data)
                 try:
                     while rest:
-                        rest = rest[os.write(self._descriptor, rest) :]
+                        try:
+                            rest = rest[os.write(self._descriptor, rest) :]
+                        except BlockingIOError:
+                            select.select([], [self._descriptor], [])
                 except OSError:
                     self._loop.call_soon_threadsafe(self._on_broken)
                 self._loop.call_soon_threadsafe(self._note_written, len(data))

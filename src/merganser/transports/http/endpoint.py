@@ -84,7 +84,7 @@ class Endpoint:
         if isinstance(outlet, ResumableOutlet):
             exchange.open_stream = outlet.open
         elif call.stateless:
-            exchange.on_gone = run.stop
+            exchange.on_gone = run.withdraw
             if call.method == "subscriptions/listen":
                 self._end_with_token(request, exchange, lambda: run.stop(self._expired()))
         else:

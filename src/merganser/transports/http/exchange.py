@@ -194,6 +194,8 @@ class Exchange:
         await lock.acquire()  # Not `async with`, which costs fan-out two more coroutines a write.
         self.last_write = worker.now
         self.writer = task = asyncio.current_task(worker.loop)
+        # Not always zero: before 3.13, a TaskGroup that failed in a handler adds to it.
+        cancellations = task and task.cancelling()
         try:
             if self._complete or (self.gone and not last):
                 return
@@ -203,7 +205,7 @@ class Exchange:
             self._complete = last
             await self._send(message)
         except asyncio.CancelledError:
-            if not self._interrupted or task is None or task.uncancel():
+            if not self._interrupted or task is None or task.uncancel() != cancellations:
                 raise
         except OSError:
             if not (self.gone or self.ended):
