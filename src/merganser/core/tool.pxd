@@ -3,11 +3,12 @@ cdef class CompiledTool:
     cdef public frozenset scopes
     cdef public str context_parameter
     cdef public bint plain, is_async, threaded, is_method, needs_run
-    cdef public object exact, check, explain
+    cdef public object exact, check, trim, explain
     cdef public bint has_schema, wraps
     cdef public tuple content_types
 
     cpdef dict read_arguments(self, raw)
     cpdef bytes render(self, value, revision, bytes tail)
     cpdef bytes checked_json(self, value)
+    cdef bytes trimmed(self, bytes json, value)
     cdef bint is_content(self, value) except -1

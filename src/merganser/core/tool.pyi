@@ -21,6 +21,7 @@ class CompiledTool:
     context_parameter: str | None
     exact: type | None
     check: Callable[[bytes], object] | None
+    trim: Callable[[bytes], bytes] | None
     explain: Callable[[Any, Any], str]
     has_schema: bool
     wraps: bool

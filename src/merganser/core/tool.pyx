@@ -49,8 +49,17 @@ cdef class CompiledTool:
         if self.check is not None and type(value) is not self.exact:
             try:
                 self.check(json)
-            except ValidationError as error:
-                raise ResultError(self.explain(value, error)) from None
+            except ValidationError:
+                return self.trimmed(json, value)
+        return json
+
+    cdef bytes trimmed(self, bytes json, value):
+        try:
+            if self.trim is not None:
+                json = self.trim(json)
+            self.check(json)
+        except ValidationError as error:
+            raise ResultError(self.explain(value, error)) from None
         return json
 
     cdef bint is_content(self, value) except -1:

@@ -35,20 +35,23 @@ _SCALARS: dict[str, tuple[type, dict[str, str]]] = {
 _ROUNDING = {"ge": math.ceil, "lt": math.ceil, "gt": math.floor, "le": math.floor}
 
 
-def check_for(schema: Schema) -> Callable[[bytes], Any]:
-    return msgspec.json.Decoder(type_for(schema), dec_hook=run_hook).decode
+def check_for(schema: Schema, closed: bool = False) -> Callable[[bytes], Any]:
+    """`closed`: refuse keys that an object's schema does not list, unless it invites them."""
+    kind = Translation(schema.get("$defs", {}), closed).type(schema)
+    return msgspec.json.Decoder(kind, dec_hook=run_hook).decode
 
 
 def type_for(schema: Schema) -> Any:
-    return _Translation(schema.get("$defs", {})).type(schema)
+    return Translation(schema.get("$defs", {})).type(schema)
 
 
 def _convert(value: Any, kind: Any) -> Any:
     return msgspec.convert(value, kind, dec_hook=run_hook, str_keys=True)
 
 
-class _Translation:
-    def __init__(self, named: dict[str, Schema]) -> None:
+class Translation:
+    def __init__(self, named: dict[str, Schema], closed: bool = False) -> None:
+        self._closed = closed
         self._types: dict[str, Any] = {}
         for name, schema in named.items():
             self._types[REF_PREFIX + name] = self.type(schema)
@@ -102,8 +105,9 @@ class _Translation:
             )
             for number, (key, child) in enumerate(schema["properties"].items())
         ]
+        closed = others is False or (others is None and self._closed)
         return msgspec.defstruct(
-            "Checked", fields, kw_only=True, gc=False, forbid_unknown_fields=others is False
+            "Checked", fields, kw_only=True, gc=False, forbid_unknown_fields=closed
         )
 
 

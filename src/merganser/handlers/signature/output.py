@@ -14,6 +14,7 @@ from merganser.handlers.signature import hints
 from merganser.handlers.signature.build import Builder, is_union
 from merganser.handlers.signature.checks import check_for
 from merganser.handlers.signature.schemas import Definitions, Schema, any_of
+from merganser.handlers.signature.trimming import Trimmer
 from merganser.protocol.values import encode_unknown
 from merganser.schema import CallToolResult, ContentBlock, InputRequiredResult
 
@@ -61,6 +62,8 @@ class Output(msgspec.Struct, frozen=True):
     # Exact instances of this type need no check.
     exact: type | None = None
     check: Callable[[bytes], Any] | None = None
+    # Tried on JSON that fails the check, which is then checked again.
+    trim: Callable[[bytes], bytes] | None = None
     explain: Callable[[Any, Exception], str] = _explain
 
 
@@ -84,10 +87,11 @@ def inspect_output(annotation: Any, *, unstructured: tuple[type, ...]) -> Output
     if not schema.keys() - {"title", "description"}:
         return Output()
     exact = next((found for found in members if found in (int, bool, str)), None)
+    check, trim = check_for(schema, closed=True), Trimmer(schema)
     if any(map(_is_text, bases)):
         # A str goes out as plain text, which a tool with an output schema may not send.
-        return Output(exact=exact, check=check_for(schema))
-    return Output(schema, _wrap(schema), exact, check_for(schema))
+        return Output(exact=exact, check=check, trim=trim)
+    return Output(schema, _wrap(schema), exact, check, trim)
 
 
 def output_for(schema: Schema) -> Output:
