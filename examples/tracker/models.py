@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 Number = Annotated[int, Meta(ge=1, le=2**31 - 1, description="The issue's number.")]
 Title = Annotated[str, Meta(min_length=1, max_length=200)]
 Text = Annotated[str, Meta(max_length=10_000)]
-Label = Annotated[str, Meta(pattern="^[a-z0-9-]+$", max_length=40)]
+Label = Annotated[str, Meta(pattern=r"^[a-z0-9-]+(?!\n)$", max_length=40)]
 Timestamp = Annotated[datetime, Meta(tz=True)]
 Status = Literal["open", "closed"]
 Priority = Literal["low", "normal", "high"]

@@ -14,10 +14,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from merganser import AuthResult, Context, MCPServer, ResourceNotFoundError, StaticTokens, ToolError
+from merganser import AuthResult, Context, MCPServer, StaticTokens, ToolError
 
 from .models import Confirmation, Draft, Issue, Label, Number, Status, Summary, Text
-from .store import NoSuchIssueError, Store
+from .store import Store
 
 
 class Account(msgspec.Struct, forbid_unknown_fields=True):
@@ -51,23 +51,8 @@ mcp = MCPServer(
 )
 
 
-def store(ctx: Context) -> Store:
-    """Gives `ctx.lifespan` its type."""
-    value: Store = ctx.lifespan
-    return value
-
-
-def author(ctx: Context) -> str:
+def author(ctx: Context[Store]) -> str:
     return ctx.auth.subject or "local"  # A stdio caller has no subject.
-
-
-@contextmanager
-def missing_as(error: type[Exception]) -> Iterator[None]:
-    """Tell the client of a missing issue. The text of other exceptions stays in the log."""
-    try:
-        yield
-    except NoSuchIssueError as missing:
-        raise error(str(missing)) from None
 
 
 def announce(issue: Issue) -> None:
@@ -83,7 +68,7 @@ def announce(issue: Issue) -> None:
 
 @mcp.tool(scopes=["read"], annotations={"readOnlyHint": True})
 def search_issues(
-    ctx: Context,
+    ctx: Context[Store],
     text: Text = "",
     status: Status | None = None,
     label: Label | None = None,
@@ -99,26 +84,27 @@ def search_issues(
         before: Only lower numbers. For the next page, give the last number of this one.
         limit: The most issues to return.
     """
-    return store(ctx).search(text=text, status=status, label=label, before=before, limit=limit)
+    return ctx.lifespan.search(text=text, status=status, label=label, before=before, limit=limit)
 
 
 @mcp.tool(scopes=["read"], annotations={"readOnlyHint": True})
-def get_issue(number: Number, ctx: Context) -> Issue:
+def get_issue(number: Number, ctx: Context[Store]) -> Issue:
     """Read an issue and its comments."""
-    with missing_as(ToolError):
-        return store(ctx).get(number)
+    return ctx.lifespan.get(number)
 
 
 @mcp.tool(scopes=["write"], annotations={"destructiveHint": False})
-def file_issue(draft: Draft, ctx: Context) -> Issue:
+def file_issue(draft: Draft, ctx: Context[Store]) -> Issue:
     """File a new issue."""
-    issue = store(ctx).create(draft, author(ctx))
+    issue = ctx.lifespan.create(draft, author(ctx))
     announce(issue)
     return issue
 
 
 @mcp.tool(scopes=["write"], annotations={"destructiveHint": False})
-def import_issues(drafts: Annotated[list[Draft], Meta(max_length=1000)], ctx: Context) -> list[int]:
+def import_issues(
+    drafts: Annotated[list[Draft], Meta(max_length=1000)], ctx: Context[Store]
+) -> list[int]:
     """File many issues and return their numbers. If cancelled, those filed so far stay."""
     numbers: list[int] = []
     for draft in drafts:
@@ -130,30 +116,27 @@ def import_issues(drafts: Annotated[list[Draft], Meta(max_length=1000)], ctx: Co
 
 
 @mcp.tool(scopes=["write"], annotations={"destructiveHint": False})
-def add_comment(number: Number, text: Text, ctx: Context) -> Issue:
+def add_comment(number: Number, text: Text, ctx: Context[Store]) -> Issue:
     """Comment on an issue."""
-    with missing_as(ToolError):
-        issue = store(ctx).comment(number, text, author(ctx))
+    issue = ctx.lifespan.comment(number, text, author(ctx))
     mcp.notify_resource_updated(f"tracker://issues/{number}")
     return issue
 
 
 @mcp.tool(scopes=["write"], annotations={"destructiveHint": False, "idempotentHint": True})
-def set_status(number: Number, status: Status, ctx: Context) -> Issue:
+def set_status(number: Number, status: Status, ctx: Context[Store]) -> Issue:
     """Close or reopen an issue."""
-    with missing_as(ToolError):
-        issue = store(ctx).set_status(number, status)
+    issue = ctx.lifespan.set_status(number, status)
     announce(issue)
     return issue
 
 
 @mcp.tool(scopes=["delete"], annotations={"destructiveHint": True})
-async def delete_issue(number: Number, ctx: Context) -> str:
+async def delete_issue(number: Number, ctx: Context[Store]) -> str:
     """Delete an issue and its comments for good, if the user confirms."""
     # This one is async so that it holds no thread while a person thinks. On 2026-07-28 it runs
     # again when the answer comes, so it only reads before it asks.
-    with missing_as(ToolError):
-        issue = await asyncio.to_thread(store(ctx).get, number)
+    issue = await asyncio.to_thread(ctx.lifespan.get, number)
     question = f'Delete issue {number}, "{issue.title}" (version {issue.version})?'
     answer = await ctx.elicit(question, Confirmation)
     if answer.action != "accept" or not answer.data.delete:
@@ -161,7 +144,7 @@ async def delete_issue(number: Number, ctx: Context) -> str:
 
     def delete() -> None:
         # Both steps are on the thread, so a cancellation cannot come between them.
-        if not store(ctx).delete(number, issue.version):
+        if not ctx.lifespan.delete(number, issue.version):
             raise ToolError(f"Issue {number} changed meanwhile, so this call deleted nothing.")
         announce(issue)
 
@@ -173,29 +156,28 @@ async def delete_issue(number: Number, ctx: Context) -> str:
 
 
 @mcp.resource("tracker://open", scopes=["read"])
-def open_issues(ctx: Context) -> list[Summary]:
+def open_issues(ctx: Context[Store]) -> list[Summary]:
     """The newest 100 open issues."""
-    return store(ctx).search(status="open", limit=100)
+    return ctx.lifespan.search(status="open", limit=100)
 
 
 @mcp.resource("tracker://issues/{number}", scopes=["read"])
-def one_issue(number: Number, ctx: Context) -> Issue:
+def one_issue(number: Number, ctx: Context[Store]) -> Issue:
     """An issue and its comments."""
-    with missing_as(ResourceNotFoundError):
-        return store(ctx).get(number)
+    return ctx.lifespan.get(number)
 
 
 @mcp.resource("tracker://labels/{label}", scopes=["read"])
-def labelled_issues(label: Label, ctx: Context) -> list[Summary]:
+def labelled_issues(label: Label, ctx: Context[Store]) -> list[Summary]:
     """The newest 100 issues with a label."""
-    return store(ctx).search(label=label, limit=100)
+    return ctx.lifespan.search(label=label, limit=100)
 
 
 # A prompt, and completions
 
 
 @mcp.prompt(scopes=["read"])
-def triage(number: Number, ctx: Context) -> str:
+def triage(number: Number, ctx: Context[Store]) -> str:
     """Suggest what to do about an issue."""
     issue = get_issue(number, ctx)
     return (
@@ -207,10 +189,10 @@ def triage(number: Number, ctx: Context) -> str:
 
 @triage.completion("number")
 @one_issue.completion("number")
-def complete_number(typed: str, ctx: Context) -> list[str]:
-    return store(ctx).numbers(typed)
+def complete_number(typed: str, ctx: Context[Store]) -> list[str]:
+    return ctx.lifespan.numbers(typed)
 
 
 @labelled_issues.completion("label")
-def complete_label(typed: str, ctx: Context) -> list[str]:
-    return store(ctx).labels(typed)
+def complete_label(typed: str, ctx: Context[Store]) -> list[str]:
+    return ctx.lifespan.labels(typed)

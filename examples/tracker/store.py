@@ -8,6 +8,8 @@ from pathlib import Path
 
 import msgspec
 
+from merganser import ResourceNotFoundError
+
 from .models import Draft, Issue, Status, Summary
 
 SCHEMA = """
@@ -40,7 +42,9 @@ commit;
 """
 
 
-class NoSuchIssueError(LookupError):
+class NoSuchIssueError(ResourceNotFoundError):
+    """Clients see its text, from a tool or a resource. Other exceptions stay in the log."""
+
     def __init__(self, number: int) -> None:
         super().__init__(f"There is no issue {number}.")
 

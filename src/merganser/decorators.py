@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from merganser.handlers.completions import Completable
+from merganser.handlers.completions import Completable, check_argument_name
 from merganser.handlers.handler import ListingOptions, Style
 from merganser.handlers.prompts import Prompt
 from merganser.handlers.resources import Resource, ResourceOptions
@@ -36,6 +36,8 @@ class Decorators:
     def tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, name: Any = None, **options: Unpack[ToolOptions]) -> Any:
         """Offer a function as a tool. Its signature and docstring give the schema."""
+        if not isinstance(self, Decorators):
+            raise TypeError('Make a server first, as in mcp = MCPServer("name")')
         if callable(name):
             return self.tool(**options)(name)
 
@@ -125,6 +127,8 @@ class Decorators:
 
     def _completable(self, function: Any, item: Prompt | Resource) -> Any:
         def completion(argument: str) -> Callable[[F], F]:
+            check_argument_name(argument)
+
             def register(suggest: F) -> F:
                 item.completions.add(argument, suggest, self._style)
                 self._service.offer("completions")

@@ -70,8 +70,8 @@ class AskTimeoutError(AskError, TimeoutError):
     """The client took too long to answer."""
 
 
-class ResourceNotFoundError(Exception):
-    """Raise it from a resource template when the URI names nothing."""
+class ResourceNotFoundError(ToolError):
+    """The URI names nothing. From a tool, it is like any other ToolError."""
 
 
 class ArgumentError(ToolError):

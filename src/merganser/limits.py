@@ -28,6 +28,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     # Sessions
     sessions: int = 50_000
     session_idle_seconds: float = 3_600
+    capabilities_bytes: int = 64 * KIB
     resumable_streams: int = 256
     replay_bytes: int = 256 * KIB
     replay_seconds: float = 300

@@ -88,6 +88,10 @@ class MCPServer(Decorators):
     ) -> None:
         if extra_arguments not in ("forbid", "ignore"):
             raise ValueError("extra_arguments must be 'forbid' or 'ignore'")
+        if not (auth is None or callable(auth)):
+            raise TypeError("auth must be a function or a verifier, such as StaticTokens({...})")
+        if not (limits is None or isinstance(limits, Limits)):
+            raise TypeError("limits must be a Limits, such as Limits(threads=8)")
         self.name, self.version, self.instructions = name, version, instructions
         self.path = "/" + path.strip("/")
         self.limits = limits or Limits()
@@ -211,6 +215,9 @@ class MCPServer(Decorators):
 
 
 def _bind_lifespan(lifespan: Callable[..., Any], server: MCPServer) -> Callable[[], Any]:
+    entered = (contextlib.AbstractContextManager, contextlib.AbstractAsyncContextManager)
+    if not callable(lifespan) or (isinstance(lifespan, entered) and not inspect.isclass(lifespan)):
+        raise TypeError("lifespan must be the function itself: leave out its parentheses")
     if inspect.isasyncgenfunction(lifespan):
         lifespan = contextlib.asynccontextmanager(lifespan)
     elif inspect.isgeneratorfunction(lifespan):

@@ -141,3 +141,8 @@ def test_config_works_from_another_directory(merganser, project, tmp_path, clien
 def test_config_keeps_the_python_path(merganser, project):
     done = merganser("config", "app", cwd=project.parent, env={"PYTHONPATH": project.name})
     assert json.loads(done.stdout)["mcpServers"]["my-shop"]["env"] == {"PYTHONPATH": str(project)}
+
+
+@pytest.mark.parametrize("flags", [["--scopes", "a,admin"], ["--scopes", "admin", "--scopes", "a"]])
+def test_scopes_with_commas_or_repeated(merganser, project, flags):
+    assert merganser("call", "app.py", "where", *flags).stdout == f"{project}\n"

@@ -38,6 +38,14 @@ def test_depth(server):
         assert_refused(wire.send("tools/list", {"deep": nested(127)}), 400, "depth")
 
 
+def test_what_a_session_keeps_of_its_client(server):
+    with Wire(server.url) as wire:
+        request = initialize(LEGACY, {"experimental": {"padding": "x" * 65536}})
+        assert_refused(
+            wire.post(request, {"mcp-protocol-version": None}), 413, "capabilities_bytes"
+        )
+
+
 def test_sessions_streams_and_subscriptions():
     with deploy(sessions=1, streams=2, subscriptions=2, uri_length=100) as server:
         with Wire(server.url, LEGACY) as session, Wire(server.url) as wire:

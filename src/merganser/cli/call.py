@@ -5,7 +5,9 @@ import click
 import msgspec
 
 from merganser import environment, schema
+from merganser.cli.scopes import scopes_option
 from merganser.cli.values import read_value
+from merganser.errors import FORBIDDEN, UNAUTHORIZED, MCPError
 
 if TYPE_CHECKING:
     from merganser.testing import AsyncClient, ToolResult
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 @click.argument("target")
 @click.argument("tool")
 @click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
-@click.option("--scopes", help="The caller's scopes, separated by spaces.")
+@scopes_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
 def call(target: str, tool: str, pairs: tuple[str, ...], scopes: str | None, as_json: bool) -> None:
     """Call a TOOL of TARGET, in this process. Write lists and objects as JSON."""
@@ -56,7 +58,12 @@ async def _call(client: "AsyncClient", name: str, texts: dict[str, str]) -> "Too
     arguments = {
         key: read_value(text, properties.get(key, others), root) for key, text in texts.items()
     }
-    return await client.call_tool(name, arguments)
+    try:
+        return await client.call_tool(name, arguments)
+    except MCPError as error:
+        if error.code not in (UNAUTHORIZED, FORBIDDEN):
+            raise
+        raise click.ClickException(f"{error.message}. Grant it with --scopes.") from None
 
 
 def _show(block: schema.ContentBlock) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import msgspec
 
+from merganser.cli.scopes import scopes_option
 from merganser.cli.target import is_file, load_target, split_target
 
 _PLACES = {
@@ -20,7 +21,7 @@ _PLACES = {
 @click.command()
 @click.argument("target")
 @click.option("--client", type=click.Choice(_PLACES), default="claude-desktop", show_default=True)
-@click.option("--scopes", help="The scopes to grant the client, separated by spaces.")
+@scopes_option
 def config(target: str, client: str, scopes: str | None) -> None:
     """Print what a client needs to start TARGET on stdio."""
     with contextlib.redirect_stdout(sys.stderr):

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import click
 
+from merganser.cli.scopes import scopes_option
 from merganser.cli.target import is_file, load_target, split_target
 from merganser.launch.options import ServeOptions
 from merganser.launch.run import serve_stdio
@@ -24,7 +25,7 @@ _STDIO = click.option("--stdio", is_flag=True, help="Serve one client on stdin a
 @click.option("--redis", metavar="URL", help="Join other machines through Redis or Valkey.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
 @_STDIO
-@click.option("--scopes", help="The scopes of the stdio client, separated by spaces.")
+@scopes_option
 @click.option(
     "--directory",
     type=click.Path(exists=True, file_okay=False, resolve_path=True),

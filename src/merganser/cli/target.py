@@ -79,6 +79,8 @@ def _only_server_in(module: ModuleType, source: str) -> str:
 
 
 def _import_file(file: Path) -> ModuleType:
+    if file.is_dir():
+        raise LaunchError(f"{file} is a directory: name the file in it that has the server")
     if not file.is_file():
         raise LaunchError(f"There is no file {file}")
     if file.suffix != ".py":

@@ -83,7 +83,7 @@ def _elicit(params: dict[str, Any]) -> Any:
         if params.get("mode") == "url":
             agrees = click.confirm(f"Will you open {params['url']}?", err=True)
             return "accept" if agrees else "decline"
-        if not click.confirm("Answer?", default=True, err=True):
+        if not click.confirm("Fill in the form?", default=True, err=True):
             return "decline"
         form, values = params["requestedSchema"], dict[str, Any]()
         for name, field in form["properties"].items():

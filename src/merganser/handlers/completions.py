@@ -28,6 +28,11 @@ class Completable(Protocol[P, R_co]):
     ) -> Callable[Q, R_co]: ...
 
 
+def check_argument_name(argument: object) -> None:
+    if not isinstance(argument, str):
+        raise TypeError('Name the argument to complete, as in @function.completion("city")')
+
+
 class Completions:
     """The suggestions for the arguments of one prompt or template."""
 

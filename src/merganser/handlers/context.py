@@ -2,11 +2,22 @@
 
 import concurrent.futures
 import functools
-from asyncio import CancelledError
+from asyncio import CancelledError, get_running_loop
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 import msgspec
 
@@ -20,6 +31,13 @@ from merganser.schema import CreateMessageResult, LogLevel, Root
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Lifespan = typing_extensions.TypeVar("Lifespan", default=Any, covariant=True)
+else:
+    Lifespan = TypeVar("Lifespan", covariant=True)
 
 
 class SessionInfo(Protocol):
@@ -51,14 +69,22 @@ class Invocation(Protocol):
     def from_thread(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]: ...
 
 
+class _Answer:
+    __slots__ = ()
+
+    def __bool__(self) -> NoReturn:
+        # `if await ctx.elicit("Delete?", ...)` would take any answer for a yes.
+        raise TypeError("An answer is neither true nor false: look at its .action and .data")
+
+
 @dataclass(frozen=True, slots=True)
-class Accepted(Generic[T]):
+class Accepted(_Answer, Generic[T]):
     data: T
     action: Literal["accept"] = "accept"
 
 
 @dataclass(frozen=True, slots=True)
-class Refused:
+class Refused(_Answer):
     action: Literal["decline", "cancel"]
     data: None = None
 
@@ -83,8 +109,19 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-class Context:
-    """A parameter annotated with this class receives it, and stays out of the schema."""
+def _require_loop(name: str) -> None:
+    """Never awaited, the coroutine would be true, and so pass for a yes."""
+    try:
+        get_running_loop()
+    except RuntimeError:
+        raise RuntimeError(f"In a def handler, call ctx.sync.{name}(...)") from None
+
+
+class Context(Generic[Lifespan]):
+    """A parameter annotated with this class receives it, and stays out of the schema.
+
+    `Context[Database]` gives `lifespan` its type.
+    """
 
     __slots__ = ("_run",)
 
@@ -101,9 +138,10 @@ class Context:
         return self._run.call.request.headers
 
     @property
-    def lifespan(self) -> Any:
+    def lifespan(self) -> Lifespan:
         """What the server's lifespan yielded."""
-        return self._run.lifespan
+        yielded: Lifespan = self._run.lifespan
+        return yielded
 
     @property
     def session(self) -> SessionInfo | None:
@@ -132,6 +170,8 @@ class Context:
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> None:
         """Sent only if the client asked for progress, and only if it has increased."""
+        if isinstance(progress, str) or isinstance(total, str):
+            raise TypeError("progress and total are numbers; give text as message=")
         await self._run.report_progress(_given(progress=progress, total=total, message=message))
 
     async def log(self, level: LogLevel, data: Any, *, logger: str | None = None) -> None:
@@ -157,22 +197,28 @@ class Context:
         await self._run.notify(method, params)
 
     @overload
-    async def elicit(
+    def elicit(
         self, message: str, schema: type[T], *, key: str | None = None, timeout: float | None = None
-    ) -> Accepted[T] | Refused: ...
+    ) -> Coroutine[Any, Any, Accepted[T] | Refused]: ...
     @overload
-    async def elicit(
+    def elicit(
         self,
         message: str,
         schema: dict[str, Any],
         *,
         key: str | None = None,
         timeout: float | None = None,
-    ) -> Accepted[dict[str, Any]] | Refused: ...
-    async def elicit(
+    ) -> Coroutine[Any, Any, Accepted[dict[str, Any]] | Refused]: ...
+    def elicit(
         self, message: str, schema: Any, *, key: str | None = None, timeout: float | None = None
-    ) -> Accepted[Any] | Refused:
+    ) -> Coroutine[Any, Any, Accepted[Any] | Refused]:
         """Have the user fill in a form. Code before an ask may run again: ask first, act last."""
+        _require_loop("elicit")
+        return self._elicit_form(message, schema, key, timeout)
+
+    async def _elicit_form(
+        self, message: str, schema: Any, key: str | None, timeout: float | None
+    ) -> Accepted[Any] | Refused:
         form = form_for(schema)
         params = {"mode": "form", "message": message, "requestedSchema": form.schema}
         answer = await self._elicit(params, key, timeout)
@@ -291,6 +337,4 @@ class SyncContext:
     def elicit(
         self, message: str, schema: Any, *, key: str | None = None, timeout: float | None = None
     ) -> Accepted[Any] | Refused:
-        asking = self._context.elicit(message, schema, key=key, timeout=timeout)
-        answer: Accepted[Any] | Refused = self._wait(asking)
-        return answer
+        return self._wait(self._context._elicit_form(message, schema, key, timeout))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from merganser.errors import INVALID_PARAMS, ArgumentError, MCPError
 from merganser.handlers.context import Context
@@ -45,6 +45,24 @@ def or_unset(value: Any) -> Any | UnsetType:
     return UNSET if value is None else value
 
 
+def read_annotations(given: Any, kind: type[Struct]) -> Any:
+    """Keys of a vendor's own pass. A misspelt one would silently lose its hint."""
+    if isinstance(given, Mapping):
+        known = kind.__struct_encode_fields__
+        for key in given.keys() - known:
+            if hint := _did_you_mean(key, known):
+                raise TypeError(f"There is no annotation {key!r}{hint}")
+    return or_unset(given)
+
+
+def _did_you_mean(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    plain = {candidate.lower().replace("_", ""): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower().replace("_", ""), plain, 1, 0.85)
+    return f"; did you mean {plain[close[0]]!r}?" if close else ""
+
+
 def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
@@ -65,7 +83,8 @@ class Handler:
         text_arguments: bool = False,
     ) -> None:
         if unknown := options.keys() - allowed.__annotations__.keys():
-            raise TypeError(f"{name_of(function)}: no such option: {', '.join(sorted(unknown))}")
+            hint = _did_you_mean(min(unknown), allowed.__annotations__)
+            raise TypeError(f"{name_of(function)}: no such option: {min(unknown)}{hint}")
         inline, timeout = options.get("inline"), options.get("timeout")
         self.signature = inspect_handler(
             function,

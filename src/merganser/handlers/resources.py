@@ -4,7 +4,14 @@ from typing import Any, Unpack
 from merganser.core.codec import encode
 from merganser.handlers.completions import Completions
 from merganser.handlers.content import Audio, Image, as_list, to_base64, to_plain
-from merganser.handlers.handler import Handler, ListingOptions, Style, name_of, or_unset
+from merganser.handlers.handler import (
+    Handler,
+    ListingOptions,
+    Style,
+    name_of,
+    or_unset,
+    read_annotations,
+)
 from merganser.protocol.revisions import Revision
 from merganser.protocol.templates import UriTemplate
 from merganser.schema import (
@@ -42,7 +49,8 @@ class Resource:
         self._check_parameters()
 
         name = name or name_of(function)
-        listed = self.handler.listed | {"annotations": or_unset(options.get("annotations"))}
+        annotations = read_annotations(options.get("annotations"), Annotations)
+        listed = self.handler.listed | {"annotations": annotations}
         mime_type = or_unset(self._mime_type or _mime_type_of(self.handler.signature.returns))
         self._info = (
             ResourceTemplateInfo(uri, name, mimeType=mime_type, **listed)

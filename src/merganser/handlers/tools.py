@@ -1,6 +1,8 @@
 import dis
 import inspect
 import itertools
+import logging
+import re
 from collections.abc import Callable, Mapping
 from types import CodeType, CoroutineType
 from typing import Any, Literal, Unpack
@@ -9,7 +11,7 @@ import msgspec
 
 from merganser.core.tool import CompiledTool
 from merganser.handlers import content
-from merganser.handlers.handler import Handler, ListingOptions, Style, name_of, or_unset
+from merganser.handlers.handler import Handler, ListingOptions, Style, name_of, read_annotations
 from merganser.handlers.signature import inspect_output, output_for
 from merganser.protocol import mirrors
 from merganser.protocol.revisions import Revision
@@ -20,6 +22,10 @@ from merganser.schema import (
     ToolAnnotations,
     ToolInfo,
 )
+
+logger = logging.getLogger("merganser")
+
+_PORTABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 class ToolOptions(ListingOptions, total=False):
@@ -39,6 +45,11 @@ class Tool(CompiledTool):
     ) -> None:
         self.key = name or name_of(function)
         self.handler = handler = Handler(function, style, options, ToolOptions)
+        if not _PORTABLE_NAME.fullmatch(self.key):
+            logger.warning(
+                "Clients may refuse the tool name %r: use up to 128 letters, digits, _, - and .",
+                self.key,
+            )
         self.task = options.get("task")
         if self.task not in (None, "optional", "required"):
             raise ValueError(f"{self.key}: task must be 'optional' or 'required'")
@@ -56,7 +67,7 @@ class Tool(CompiledTool):
         self._info = ToolInfo(
             self.key,
             input_schema,
-            annotations=or_unset(options.get("annotations")),
+            annotations=read_annotations(options.get("annotations"), ToolAnnotations),
             **handler.listed,
         )
 
@@ -71,6 +82,7 @@ class Tool(CompiledTool):
         self.needs_run = bool(handler.is_method or handler.context_parameter)
         self.plain = not (self.task or handler.timeout or handler.signature.takes_request)
         self.exact, self.check, self.explain = output.exact, output.check, output.explain
+        self.trim = output.trim
         self.has_schema = self._output_schema is not None
         self.wraps = self._output_schema != self._wrapped_schema
         self.content_types = (

@@ -10,6 +10,8 @@ from merganser.launch.options import LaunchError
 def explain(error: BaseException) -> str:
     if isinstance(error, LaunchError | ClusterUnavailableError):
         return str(error)
+    if isinstance(error, ImportError) and "` extra" in str(error):
+        return str(error)
     return f"The server could not start.\n{users_traceback(error)}"
 
 

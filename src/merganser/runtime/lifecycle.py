@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from merganser.errors import INVALID_REQUEST, MCPError
+from merganser.core.codec import encode
+from merganser.errors import INVALID_REQUEST, MCPError, RefusalError
 from merganser.handlers.extensions import Call, Extensions
 from merganser.protocol import revisions
 from merganser.protocol.envelope import quoted, read_params
@@ -53,6 +54,9 @@ async def initialize(run: Run) -> bytes:
     if run.session is not None:
         raise MCPError(INVALID_REQUEST, "The session is already initialized")
     params = read_params(run.params, _InitializeParams)
+    if len(encode(params.capabilities)) > (limit := run.service.limits.capabilities_bytes):
+        reason = f"The capabilities are over {limit} bytes (Limits.capabilities_bytes)"
+        raise RefusalError(413, reason)
     revision = revisions.negotiate(params.protocolVersion)
     about = _about(run, stateless=False)
     session = request.session = sessions.open(revision, run.principal, params.capabilities or {})

@@ -40,6 +40,9 @@ class _SharedLoop:
                     self._loop.call_soon_threadsafe(self._loop.stop)
                     self._thread.join()
 
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.get_loop().run_forever()
@@ -100,6 +103,11 @@ class Client:
         if self._loop is None:
             work.close()
             raise RuntimeError("The client is not open: use it as a context manager")
+        if _shared.is_current_thread():
+            work.close()
+            raise RuntimeError(
+                "A Client would block the server's event loop here: use asyncio.to_thread"
+            )
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()

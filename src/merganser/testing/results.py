@@ -19,6 +19,8 @@ class Notification(NamedTuple):
 class ToolResult(CallToolResult, dict=True):
     """The result as it was sent, and two shortcuts."""
 
+    is_error: bool = False
+
     @property
     def text(self) -> str:
         """The text blocks, one to a line."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
-from merganser.handlers.completions import Completable
+from merganser.handlers.completions import Completable, check_argument_name
 from merganser.handlers.prompts import Prompt
 from merganser.handlers.resources import Resource
 from merganser.handlers.tools import Tool
@@ -31,6 +31,8 @@ def _marker(kind: type[Tool | Prompt | Resource], **options: Any) -> Callable[[A
         mark = Mark(kind, options, {})
 
         def completion(argument: str) -> Callable[[F], F]:
+            check_argument_name(argument)
+
             def add(suggest: F) -> F:
                 mark.completions[argument] = suggest
                 return suggest

@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from types import NoneType
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 from msgspec import NODEFAULT, UNSET, UnsetType
@@ -70,6 +70,8 @@ def inspect_handler(
             continue
         try:
             callables.check_passable(parameter, function)
+            if parameter.name == "ctx" and parameter.annotation is parameter.empty:
+                raise TypeError("annotate it: with Context to receive that, or with its JSON type")
             annotation = hints.resolve(_or_any(parameter.annotation), source, names)
             if parameter.kind is parameter.VAR_KEYWORD:
                 var_keyword = parameter.name
@@ -137,7 +139,7 @@ def _role(annotation: Any, injected: Mapping[type, str]) -> str | None:
     if is_union(base):
         members = [member for member in get_args(base) if member is not NoneType]
         base = hints.peel(members[0])[0] if len(members) == 1 else None
-    return next((role for cls, role in injected.items() if base is cls), None)
+    return next((role for cls, role in injected.items() if cls in (base, get_origin(base))), None)
 
 
 def _read_var_keyword(annotation: Any) -> tuple[Shape | None, list[Field]]:
