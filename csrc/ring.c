@@ -7,15 +7,21 @@
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
+/* For an offset from the oldest to the end. It spares each copy a division. */
+static size_t index_of(const ring *self, uint64_t offset) {
+    size_t index = self->oldest_index + (size_t)(offset - self->oldest);
+    return index < self->capacity ? index : index - self->capacity;
+}
+
 static void copy_in(ring *self, uint64_t offset, const void *source, size_t size) {
-    size_t start = (size_t)(offset % self->capacity);
+    size_t start = index_of(self, offset);
     size_t first = smaller(size, self->capacity - start);
     memcpy(self->buffer + start, source, first);
     if (first < size) memcpy(self->buffer, (const char *)source + first, size - first);
 }
 
 static void copy_out(const ring *self, uint64_t offset, void *out, size_t size) {
-    size_t start = (size_t)(offset % self->capacity);
+    size_t start = index_of(self, offset);
     size_t first = smaller(size, self->capacity - start);
     memcpy(out, self->buffer + start, first);
     if (first < size) memcpy((char *)out + first, self->buffer, size - first);
@@ -28,18 +34,14 @@ static size_t stored_size(const ring_event *event) {
 }
 
 static bool grow(ring *self, size_t wanted) {
-    ring grown = *self;
-    grown.capacity = smaller(wanted < FIRST_CAPACITY ? FIRST_CAPACITY : wanted * 2, self->limit);
-    grown.buffer = malloc(grown.capacity);
-    if (!grown.buffer) return false;
-    if (used(self)) {
-        size_t start = (size_t)(self->oldest % self->capacity);
-        size_t first = smaller(used(self), self->capacity - start);
-        copy_in(&grown, self->oldest, self->buffer + start, first);
-        copy_in(&grown, self->oldest + first, self->buffer, used(self) - first);
-    }
+    size_t capacity = smaller(wanted < FIRST_CAPACITY ? FIRST_CAPACITY : wanted * 2, self->limit);
+    char *buffer = malloc(capacity);
+    if (!buffer) return false;
+    if (used(self)) copy_out(self, self->oldest, buffer, used(self));
     free(self->buffer);
-    *self = grown;
+    self->buffer = buffer;
+    self->capacity = capacity;
+    self->oldest_index = 0;
     return true;
 }
 
@@ -57,6 +59,7 @@ ring_status ring_append(ring *self, uint64_t stamp, const char *head, size_t hea
     while (used(self) + size > self->capacity) {
         ring_event dropped;
         copy_out(self, self->oldest, &dropped, sizeof dropped);
+        self->oldest_index = index_of(self, self->oldest + stored_size(&dropped));
         self->oldest += stored_size(&dropped);
     }
     copy_in(self, self->end.offset, &event, sizeof event);
@@ -70,7 +73,7 @@ ring_status ring_append(ring *self, uint64_t stamp, const char *head, size_t hea
 void ring_clear(ring *self) {
     free(self->buffer);
     self->buffer = NULL;
-    self->capacity = 0;
+    self->capacity = self->oldest_index = 0;
     self->oldest = self->end.offset;
 }
 

@@ -29,6 +29,7 @@ typedef struct {
     size_t capacity;
     size_t limit;
     uint64_t oldest;
+    size_t oldest_index;
     ring_cursor end;
 } ring;
 

@@ -9,6 +9,12 @@
 #define BLOCK 16
 #define LOAD(at) _mm_loadu_si128((const __m128i *)(at))
 #define EQUALS(block, byte) _mm_cmpeq_epi8((block), _mm_set1_epi8((char)(byte)))
+/* SSSE3 is not, and only these compilers can ask for it in one function. */
+#ifdef __GNUC__
+#define SCAN_SSSE3
+#include <cpuid.h>
+#include <tmmintrin.h>
+#endif
 #endif
 
 static size_t count_either(const char *text, size_t size, char first, char second) {
@@ -67,20 +73,55 @@ static char *escape_bytes(const char *json, size_t size, char *out) {
     return out;
 }
 
-void scan_escape(const char *json, size_t size, char *out) {
-    size_t at = 0;
-#ifdef SCAN_SSE2
-    for (; size - at >= BLOCK; at += BLOCK) {
-        __m128i block = LOAD(json + at);
-        if (_mm_movemask_epi8(_mm_or_si128(EQUALS(block, '"'), EQUALS(block, '\\')))) {
-            out = escape_bytes(json + at, BLOCK, out);
-        } else {
-            _mm_storeu_si128((__m128i *)out, _mm_max_epu8(block, _mm_set1_epi8(' ')));
-            out += BLOCK;
+#ifdef SCAN_SSSE3
+#define HALF (BLOCK / 2)
+
+/* By the mask of which of eight bytes need a backslash: a shuffle that puts one before each. */
+static struct {
+    unsigned char order[BLOCK], size;
+} SPREADS[1 << HALF];
+static bool can_shuffle;
+
+__attribute__((constructor)) static void prepare_spreads(void) {
+    unsigned unused, features;
+    can_shuffle = __get_cpuid(1, &unused, &unused, &features, &unused) && features & bit_SSSE3;
+    for (int mask = 0; mask < 1 << HALF; mask++) {
+        for (unsigned char byte = 0; byte < HALF; byte++) {
+            if (mask >> byte & 1) SPREADS[mask].order[SPREADS[mask].size++] = HALF;
+            SPREADS[mask].order[SPREADS[mask].size++] = byte;
         }
     }
+}
+
+/* `half` is eight bytes and then backslashes. It stores a whole block, whatever its size. */
+__attribute__((target("ssse3")))
+static inline char *spread(__m128i half, int mask, char *out) {
+    _mm_storeu_si128((__m128i *)out, _mm_shuffle_epi8(half, LOAD(SPREADS[mask].order)));
+    return out + SPREADS[mask].size;
+}
+
+__attribute__((target("ssse3")))
+static void escape_blocks(const char *json, size_t size, char *out) {
+    const __m128i backslashes = _mm_set1_epi8('\\');
+    /* The last eight bytes are left, so that a store never passes the end of `out`. */
+    for (; size >= BLOCK + HALF; json += BLOCK, size -= BLOCK) {
+        __m128i block = _mm_max_epu8(LOAD(json), _mm_set1_epi8(' '));
+        int mask = _mm_movemask_epi8(_mm_or_si128(EQUALS(block, '"'), EQUALS(block, '\\')));
+        out = spread(_mm_unpacklo_epi64(block, backslashes), mask & 0xFF, out);
+        out = spread(_mm_unpackhi_epi64(block, backslashes), mask >> HALF, out);
+    }
+    escape_bytes(json, size, out);
+}
 #endif
-    escape_bytes(json + at, size - at, out);
+
+void scan_escape(const char *json, size_t size, char *out) {
+#ifdef SCAN_SSSE3
+    if (can_shuffle) {
+        escape_blocks(json, size, out);
+        return;
+    }
+#endif
+    escape_bytes(json, size, out);
 }
 
 bool scan_may_break_line(const char *json, size_t size) {

@@ -1,4 +1,4 @@
-"""The scanner against Python's json: as it is shipped, and built without SSE2."""
+"""The scanner against Python's json: as it is shipped, and built without vector instructions."""
 
 import ctypes
 import json
@@ -12,7 +12,7 @@ from tests.support.json_depth import depth_of
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 
-# The long run gives SSE2 whole blocks with nothing to escape.
+# The long run gives the vector code whole blocks with nothing to escape.
 FRAGMENTS = [*'"\\[]{}\n\r\x0b\x1c\x7f\x85\xa0\u2027\u2028\u2029é😀', "a" * 33]
 strings = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join)
 values = st.recursive(
@@ -28,7 +28,7 @@ documents = st.builds(
 
 
 class PortableScanner:
-    """The functions of `codec`, over a build of scan.c that has no SSE2."""
+    """The functions of `codec`, over a build of scan.c that has no vector instructions."""
 
     def __init__(self, path):
         self.c = ctypes.CDLL(str(path))
@@ -89,6 +89,13 @@ def test_counts_are_right_around_block_and_lane_limits(scanner, size):
     assert not scanner.exceeds_depth(b"[" * size, size)
     assert scanner.exceeds_depth(b"[" * size + b"{", size)
     assert scanner.quote(b"\\" * size) == b'"%b"' % (b"\\\\" * size)
+
+
+def test_every_pattern_of_quotes_in_eight_bytes_is_escaped(scanner):
+    for mask in range(256):
+        eight = bytes(ord('"') if mask >> bit & 1 else ord("a") + bit for bit in range(8))
+        for data in (eight * 3, eight * 5):
+            assert scanner.quote(data) == json.dumps(data.decode()).encode()
 
 
 def test_stray_closers_buy_no_depth(scanner):
