@@ -7,6 +7,8 @@ MIB = 1024 * KIB
 
 # msgspec recurses once per level, and far deeper input can overflow a small thread stack.
 DEEPEST_SAFE_NESTING = 512
+# The decoder of batches has a slot for each message.
+LONGEST_BATCH = 10_000
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,5 +60,6 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
             kinds = (int, float) if name.endswith("_seconds") else (int,)
             if type(value) not in kinds or not value > 0:
                 raise ValueError(f"Limits.{name} must be a positive number, not {value!r}")
-        if self.depth > DEEPEST_SAFE_NESTING:
-            raise ValueError(f"Limits.depth can be at most {DEEPEST_SAFE_NESTING}")
+        for name, most in (("depth", DEEPEST_SAFE_NESTING), ("batch_length", LONGEST_BATCH)):
+            if getattr(self, name) > most:
+                raise ValueError(f"Limits.{name} can be at most {most}")

@@ -7,14 +7,14 @@ import sys
 import tracemalloc
 import weakref
 from contextlib import suppress
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import msgspec
 import psutil
 import pytest
 
 from merganser.core import codec
-from merganser.core.request import Request
+from merganser.core.request import Request, lone_request
 from merganser.core.ring import Cursor, Framing, Ring
 from merganser.core.router import Route, Router
 from merganser.core.tool import CompiledTool
@@ -72,6 +72,10 @@ class Tool(CompiledTool):
             setattr(self, name, value)
 
 
+class Arguments(msgspec.Struct):
+    a: list[int]
+
+
 def fail(**_):
     raise ValueError("planned")
 
@@ -90,6 +94,7 @@ async def fail_later(**_):
 
 TOOLS = {
     "value": Tool(lambda **_: VALUE),
+    "struct": Tool(lambda a: VALUE, decode=msgspec.json.Decoder(Arguments).decode),
     "text": Tool(lambda **_: "text"),
     "content": Tool(lambda **_: [VALUE, set()]),
     "unencodable": Tool(lambda **_: [VALUE, object()]),
@@ -135,6 +140,7 @@ def answer(body, request):
         (message(name="value", id="text"), 200),
         (message(name="value", arguments={"a": "recovered"}), 200),
         (message(name="value", _meta=None), 200),
+        (message(name="struct", arguments={"a": [1]}), 200),
         (message(name="text", id=2.0), 200),
         (message(name="finish"), 200),
         (message("tools/list"), 200),
@@ -177,6 +183,16 @@ def test_headers(sent, status):
     ]
     assert answer(body, Request(pairs)) == status
     assert_level(lambda: answer(body, Request(pairs)), body, pairs, *pairs, pairs[2][1])
+
+
+@pytest.mark.parametrize("kind", [dict, MappingProxyType])
+def test_headers_from_a_mapping(kind):
+    body, name = message(name="value"), "".join(["val", "ue"])
+    headers = kind(
+        {"MCP-Protocol-Version": NEWEST.version, "Mcp-Method": "tools/call", "Mcp-Name": name}
+    )
+    assert answer(body, lone_request(headers)) == 200
+    assert_level(lambda: answer(body, lone_request(headers)), headers, name)
 
 
 def test_the_codec():

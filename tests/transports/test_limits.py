@@ -23,7 +23,10 @@ def assert_refused(response, status, limit):
     assert f"(Limits.{limit})" in response.reply()["error"]["message"]
 
 
-@pytest.mark.parametrize("given", [{"depth": 0}, {"depth": 1.5}, {"depth": 9999}, {"calls": "1"}])
+@pytest.mark.parametrize(
+    "given",
+    [{"depth": 0}, {"depth": 1.5}, {"depth": 9999}, {"calls": "1"}, {"batch_length": 10**9}],
+)
 def test_a_limit_must_make_sense(given):
     with pytest.raises(ValueError, match=f"Limits.{next(iter(given))}"):
         Limits(**given)

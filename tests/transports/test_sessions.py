@@ -166,4 +166,5 @@ def test_batches_exist_on_one_revision_only(anywhere, wire):
         assert by_id[again["id"]]["error"]["code"] == by_id[None]["error"]["code"] == -32600
         assert old.post([notification("notifications/x")]).status == 202
         assert old.post([]).status == 400
+        assert len(old.post([old.message("ping") for _ in range(100)]).reply()) == 100
         assert old.post([ping] * 101).status == 413

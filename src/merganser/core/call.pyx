@@ -2,7 +2,7 @@
 middleware or request state, whose caller has the scopes."""
 
 cimport cython
-from cpython.object cimport PyObject, PyObject_Call
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
 
 from merganser.core.codec cimport Reply, error_reply, result_reply
@@ -17,6 +17,7 @@ cdef extern from "Python.h":
 
 
 @cython.final
+@cython.freelist(8)
 cdef class Call:
     """A request; a notification if `id_json` is None; the answer to an ask if `method` is None."""
 
@@ -41,15 +42,11 @@ cdef class Call:
         # runtime, which must go on from there in this same task before it awaits anything.
         cdef PyObject* outcome = NULL
         cdef int state
-        cdef bytes result = None
+        cdef tuple result = None
         cdef CompiledTool tool = self.tool
         self.started = True
         try:
-            arguments = tool.read_arguments(self.fields.arguments)
-            if tool.context_parameter is not None:
-                arguments[tool.context_parameter] = context
-            leading = (self.request.view,) if tool.is_method else ()
-            value = PyObject_Call(tool.function, leading, arguments)
+            value = tool.invoke(self.fields.arguments, self.request.view, context)
             if tool.is_async:
                 coroutine = value
                 state = PyIter_Send(coroutine, None, &outcome)
@@ -61,7 +58,7 @@ cdef class Call:
                     return None
             # In a view, a list may be content blocks written as dicts.
             if not (tool.is_method and type(value) is list):
-                result = tool.render(value, self.revision, self.tail)
+                result = tool.render_pieces(value, self.revision, self.tail)
         except BaseException as error:
             self.raised = error
             return None
@@ -71,7 +68,7 @@ cdef class Call:
         return result_reply(self.id_json, result)
 
     cpdef Reply succeed(self, bytes result):
-        return result_reply(self.id_json, result)
+        return result_reply(self.id_json, (result,))
 
     cpdef Reply fail(self, error):
         return error_reply(error, self.id_json, self.stateless)

@@ -8,9 +8,8 @@ cdef class Reply:
     cdef readonly bytes body
     cdef dict extra_headers
 
-cdef bytes concatenate(tuple pieces)
 cpdef bytes encode(value)
 cpdef bint exceeds_depth(bytes data, size_t limit) except -1
 cpdef bytes quote(bytes json)
-cdef Reply result_reply(bytes id_json, bytes result)
+cdef Reply result_reply(bytes id_json, tuple pieces)
 cpdef Reply error_reply(error, bytes id_json=*, bint stateless=*)

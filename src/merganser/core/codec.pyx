@@ -1,7 +1,7 @@
 """Values to JSON, and JSON to finished replies."""
 
 cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from libc.string cimport memcpy
 
 import logging
@@ -23,20 +23,26 @@ cdef extern from "scan.h":
 cdef object logger = logging.getLogger("merganser")
 cdef object encode_json = msgspec.json.Encoder(enc_hook=encode_unknown).encode
 cdef tuple JSON_CONTENT_TYPE = (b"content-type", b"application/json")
+cdef bytes BEFORE_ID = b'{"jsonrpc":"2.0","id":'
+cdef bytes BEFORE_RESULT = b',"result":'
 
 
-cdef bytes concatenate(tuple pieces):
-    """`b"".join` takes any buffer, and for small pieces spends most of its time asking for them."""
+cdef inline Py_ssize_t total_size(tuple pieces) except -1:
     cdef Py_ssize_t size = 0
-    cdef bytes piece
     for piece in pieces:
-        size += len(piece)
-    cdef bytes whole = PyBytes_FromStringAndSize(NULL, size)
-    cdef char* out = PyBytes_AS_STRING(whole)
+        size += len(<bytes?>piece)
+    return size
+
+
+cdef inline char* put(char* out, bytes piece) noexcept:
+    memcpy(out, PyBytes_AS_STRING(piece), PyBytes_GET_SIZE(piece))
+    return out + PyBytes_GET_SIZE(piece)
+
+
+cdef inline char* put_all(char* out, tuple pieces) noexcept:
     for piece in pieces:
-        memcpy(out, PyBytes_AS_STRING(piece), len(piece))
-        out += len(piece)
-    return whole
+        out = put(out, <bytes>piece)
+    return out
 
 
 cpdef bytes encode(value):
@@ -97,10 +103,16 @@ cdef class Reply:
         return f"Reply({self.status}, {self.body!r})"
 
 
-cdef Reply result_reply(bytes id_json, bytes result):
+cdef Reply result_reply(bytes id_json, tuple pieces):
+    """The result comes in pieces, so that it is copied once."""
     cdef Reply reply = Reply.__new__(Reply)
     reply.status = 200
-    reply.body = concatenate((b'{"jsonrpc":"2.0","id":', id_json, b',"result":', result, b"}"))
+    # Not `b"".join`, which takes any buffer, and spends most of its time asking for them.
+    reply.body = PyBytes_FromStringAndSize(
+        NULL, len(BEFORE_ID) + len(id_json) + len(BEFORE_RESULT) + total_size(pieces) + 1
+    )
+    cdef char* out = put(put(put(reply.body, BEFORE_ID), id_json), BEFORE_RESULT)
+    put_all(out, pieces)[0] = c"}"
     return reply
 
 

@@ -13,4 +13,4 @@ cdef class Request:
     cdef public object auth, session, view, extensions, client
     cdef object header_map
 
-    cdef int note(self, const char* name, Py_ssize_t size, value) except -1
+    cdef int note(self, key, value) except -1

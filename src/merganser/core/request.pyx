@@ -50,12 +50,11 @@ cdef Py_ssize_t parse_length(bytes digits) noexcept:
 
 
 @cython.final
+@cython.freelist(8)
 cdef class Request:
     """`pairs` holds the headers as (name, value), in bytes or text; it is None without HTTP."""
 
     def __cinit__(self, pairs=None, str method="POST"):
-        cdef Py_ssize_t size = 0
-        cdef const char* text
         self.method = method
         self.content_length = -1
         self.can_open_session = self.can_listen = True
@@ -64,13 +63,15 @@ cdef class Request:
         self.over_http = True
         self.pairs = pairs
         for name, value in pairs:
-            if type(name) is bytes:
-                self.note(<bytes>name, len(<bytes>name), value)
-            else:
-                text = PyUnicode_AsUTF8AndSize(name, &size)
-                self.note(text, size, value)
+            self.note(name, value)
 
-    cdef int note(self, const char* name, Py_ssize_t size, value) except -1:
+    cdef int note(self, key, value) except -1:
+        cdef Py_ssize_t size = 0
+        cdef const char* name
+        if type(key) is bytes:
+            name, size = <bytes>key, len(<bytes>key)
+        else:
+            name = PyUnicode_AsUTF8AndSize(key, &size)
         if is_named(name, size, "mcp-protocol-version"):
             self.version = joined(self.version, value)
         elif is_named(name, size, "mcp-method"):
@@ -104,3 +105,21 @@ cdef class Request:
 
     def get_header(self, name, default=None):
         return self.headers.get(name, default)
+
+
+def lone_request(headers):
+    """One that gets a single reply: there is nowhere to keep a session or to stream."""
+    cdef Request request = Request.__new__(Request)
+    request.can_open_session = request.can_listen = False
+    if headers is None:
+        return request
+    request.over_http = True
+    if type(headers) is dict:
+        request.pairs = (<dict>headers).items()
+        for name, value in (<dict>headers).items():  # Compiled, this makes no pairs.
+            request.note(name, value)
+    else:
+        request.pairs = list(headers.items())  # A framework's may be a generator.
+        for name, value in request.pairs:
+            request.note(name, value)
+    return request

@@ -11,6 +11,7 @@ from merganser.protocol import envelope, mirrors, revisions
 
 from merganser.core.call cimport Call
 from merganser.core.codec cimport encode, error_reply, exceeds_depth
+from merganser.core.fields cimport read
 from merganser.core.request cimport Request
 from merganser.core.tool cimport CompiledTool
 
@@ -19,8 +20,18 @@ cdef object decode_envelope = envelope.decode
 cdef object NO_PARAMS = envelope.Params()
 cdef object ABSENT = msgspec.UNSET
 cdef dict REVISIONS = revisions.REVISIONS
-cdef frozenset STATELESS_VERSIONS = revisions.STATELESS_VERSIONS
+cdef dict STATELESS = {version: REVISIONS[version] for version in revisions.STATELESS_VERSIONS}
 cdef frozenset LOG_LEVELS = frozenset(envelope.LOG_LEVELS)
+
+cdef object JSONRPC = envelope.Envelope.jsonrpc
+cdef object ID = envelope.Envelope.id
+cdef object METHOD = envelope.Envelope.method
+cdef object PARAMS = envelope.Envelope.params
+cdef object META = envelope.Params.meta
+cdef object REQUEST_STATE = envelope.Params.requestState
+cdef object VERSION = envelope.Meta.version
+cdef object CAPABILITIES = envelope.Meta.capabilities
+cdef object LOG_LEVEL = envelope.Meta.log_level
 
 
 @cython.final
@@ -34,10 +45,12 @@ cdef class Route:
     cdef readonly object handler, page
     cdef readonly str name_field
     cdef readonly dict tools
+    cdef object name_reader
 
     def __init__(self, handler, *, str name_field=None, page=None, dict tools=None):
         self.handler = handler
         self.name_field = name_field
+        self.name_reader = name_field and getattr(envelope.Params, name_field)
         self.page = page
         self.tools = tools
 
@@ -92,7 +105,7 @@ cdef class Router:
         repaired = envelope.repair(call.body)
         if repaired != call.body:
             return self.route(repaired, call.request)
-        batch = envelope.split_batch(call.body)
+        batch = envelope.split_batch(call.body, self.max_batch + 1)
         if batch is None:
             request_id, error = envelope.diagnose(call.body)
             return error_reply(error, None if request_id is None else encode(request_id))
@@ -107,20 +120,20 @@ cdef class Router:
         return batch
 
     cdef int read_envelope(self, Call call, message) except -1:
-        request_id = message.id
-        method = message.method
+        request_id = read(ID, message)
+        method = read(METHOD, message)
         if request_id is not ABSENT and (request_id is not None or method is not None):
             if type(request_id) is not int and type(request_id) is not str:
                 request_id = envelope.whole_number_id(request_id)
             call.id = request_id
             call.id_json = encode(request_id)
-        if message.jsonrpc != "2.0":
+        if read(JSONRPC, message) != "2.0":
             raise MCPError(errors.INVALID_REQUEST, 'The message must have "jsonrpc": "2.0"')
         if type(method) is str:
             call.method = <str>method
         elif method is not None or not (len(message.result) or len(message.error)):
             raise MCPError(errors.INVALID_REQUEST, 'The message must have a "method" string')
-        params = message.params
+        params = read(PARAMS, message)
         call.fields = NO_PARAMS if params is None else params
         return 0
 
@@ -136,9 +149,10 @@ cdef class Router:
 
     cdef int choose_revision(self, Call call) except -1:
         cdef Request request = call.request
-        meta = call.fields.meta
-        version = None if meta is None else meta.version
-        if version is None or version not in STATELESS_VERSIONS:
+        meta = read(META, call.fields)
+        version = None if meta is None else read(VERSION, meta)
+        revision = STATELESS.get(version)
+        if revision is None:
             if request.session is not None and (version is None or version in REVISIONS):
                 call.revision = request.session.revision
             else:
@@ -152,12 +166,12 @@ cdef class Router:
                 raise mirrors.mismatch("MCP-Protocol-Version", request.version, version)
             if request.mcp_method != call.method:
                 raise mirrors.mismatch("Mcp-Method", request.mcp_method, call.method)
-        if not is_object(meta.capabilities):
+        if not is_object(read(CAPABILITIES, meta)):
             raise envelope.bad_metadata("clientCapabilities", "an object")
-        log_level = meta.log_level
+        log_level = read(LOG_LEVEL, meta)
         if log_level is not None and log_level not in LOG_LEVELS:
             raise envelope.bad_metadata("logLevel", f"one of {', '.join(envelope.LOG_LEVELS)}")
-        call.revision = REVISIONS[version]
+        call.revision = revision
         call.tail = self.stateless_tail
         return 0
 
@@ -178,7 +192,7 @@ cdef class Router:
         if route.name_field is None:
             return call
 
-        name = getattr(call.fields, route.name_field)
+        name = read(route.name_reader, call.fields)
         if type(name) is not str:
             raise MCPError(errors.INVALID_PARAMS, f'params needs a "{route.name_field}" string')
         call.name = <str>name
@@ -194,7 +208,7 @@ cdef class Router:
         call.plain = (
             tool.plain
             and not intercepted
-            and call.fields.requestState is None
+            and read(REQUEST_STATE, call.fields) is None
             and (not tool.scopes or request.auth is not None and tool.scopes <= request.auth.scopes)
         )
         return call

@@ -7,8 +7,9 @@ cdef class CompiledTool:
     cdef public bint has_schema, wraps
     cdef public tuple content_types
 
-    cpdef dict read_arguments(self, raw)
-    cpdef bytes render(self, value, revision, bytes tail)
+    cdef object decoded(self, raw)
+    cdef object invoke(self, raw, view, context)
+    cdef tuple render_pieces(self, value, revision, bytes tail)
     cpdef bytes checked_json(self, value)
     cdef bytes trimmed(self, bytes json, value)
     cdef bint is_content(self, value) except -1

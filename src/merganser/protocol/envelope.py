@@ -1,6 +1,7 @@
 """The JSON-RPC envelope: the fields that routing needs, and what to say when they are wrong."""
 
 import codecs
+import functools
 import re
 from typing import Any, TypeVar, get_args
 
@@ -68,11 +69,19 @@ def repair(body: bytes) -> bytes:
     return mended.lstrip(codecs.BOM_UTF8) if mended.startswith(codecs.BOM_UTF8) else mended
 
 
-def split_batch(body: bytes) -> list[bytes] | None:
+@functools.cache
+def _first(count: int) -> type[Struct]:
+    """The start of an array. Decoding skips the rest, where a list would build every item."""
+    slots = [(f"item{index}", Raw, _NOTHING) for index in range(count)]
+    return msgspec.defstruct("First", slots, array_like=True)
+
+
+def split_batch(body: bytes, most: int) -> list[bytes] | None:
     try:
-        return [bytes(message) for message in msgspec.json.decode(body, type=list[Raw])]
+        first = msgspec.json.decode(body, type=_first(most))
     except msgspec.DecodeError:
         return None
+    return [bytes(message) for message in msgspec.structs.astuple(first) if message]
 
 
 def parse(json: bytes | Raw) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from merganser.auth.result import AuthResult
 from merganser.core.call import Call
 from merganser.core.codec import Reply, error_reply
-from merganser.core.request import Request
+from merganser.core.request import lone_request
 from merganser.errors import RefusalError, busy
 from merganser.runtime import failures
 from merganser.runtime.lifecycle import receive_one_way
@@ -35,11 +35,7 @@ class Direct:
         if len(body) > self._body_bytes:
             reason = f"The body is over {self._body_bytes} bytes (Limits.body_bytes)"
             return error_reply(RefusalError(413, reason))
-        pairs = None if headers is None else headers.items()
-        # A framework's `items` may be a generator, and the request reads them twice.
-        request = Request(pairs if pairs is None or type(headers) is dict else list(pairs))
-        # One reply to one request: there is nowhere to keep a session or to stream.
-        request.can_open_session = request.can_listen = False
+        request = lone_request(headers)
         needs_loop = (
             service.extensions or service.open_view or service.lifespan or service.redis_url
         )
@@ -54,11 +50,11 @@ class Direct:
         call = self._route(body, request)
         if type(call) is not Call:
             return call  # type: ignore[return-value]
+        if not needs_loop and (reply := call.start_on_thread()) is not None:
+            return reply
         if call.id_json is None or call.method is None:
             return self._on_loop(call) if request.extensions else Reply(202)
-        if needs_loop:
-            return self._on_loop(call)
-        return call.start_on_thread() or self._without_loop(call) or self._on_loop(call)
+        return (None if needs_loop else self._without_loop(call)) or self._on_loop(call)
 
     def _without_loop(self, call: Call) -> Reply | None:
         """None if the call turns out to need one."""
