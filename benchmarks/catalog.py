@@ -8,6 +8,7 @@ from benchmarks.peers import FASTMCP, SDK, TYPESCRIPT, UTILS
 from benchmarks.wire import ADD, LIST, ROWS, Connection
 
 OURS, BARE, ONE_READ = "Merganser", "bare", "bare, one read"
+SDK_ON_GRANIAN = f"{SDK}, granian"
 RATE, DELIVERIES = "calls/s", "deliveries/s"
 
 _STARTERS = {
@@ -19,9 +20,9 @@ _STARTERS = {
     "bare, RSGI": partial(contenders.bare, app="rsgi"),
     "bare, run_in_executor": partial(contenders.bare, app="executor"),
     SDK: partial(contenders.asgi_peer, peer=SDK),
-    f"{SDK}, granian": partial(contenders.asgi_peer, peer=SDK, host="granian"),
-    FASTMCP: partial(contenders.asgi_peer, peer=FASTMCP),
-    f"{FASTMCP}, granian": partial(contenders.asgi_peer, peer=FASTMCP, host="granian"),
+    SDK_ON_GRANIAN: partial(contenders.asgi_peer, peer=SDK, host="granian"),
+    FASTMCP: partial(contenders.asgi_peer, peer=FASTMCP, host="granian"),
+    f"{FASTMCP}, uvicorn": partial(contenders.asgi_peer, peer=FASTMCP),
     UTILS: contenders.flask_peer,
     f"{UTILS}, 1 thread": partial(contenders.flask_peer, threads=1),
     f"{UTILS}, 16 threads": partial(contenders.flask_peer, threads=16),
@@ -82,7 +83,9 @@ BENCHMARKS = [
     Benchmark(
         "add",
         "`async def add`, 64 connections",
-        _over_http("add", ADD, OURS, BARE, ONE_READ, SDK, FASTMCP, UTILS, TYPESCRIPT),
+        _over_http(
+            "add", ADD, OURS, BARE, ONE_READ, SDK, SDK_ON_GRANIAN, FASTMCP, UTILS, TYPESCRIPT
+        ),
         (
             Target(OURS, RATE, "≥", 0.85, BARE),
             Target(OURS, RATE, "≥", 9, SDK),

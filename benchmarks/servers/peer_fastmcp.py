@@ -1,5 +1,7 @@
 """FastMCP."""
 
+import gc
+
 from fastmcp import FastMCP
 
 from benchmarks.servers import work
@@ -9,3 +11,4 @@ for name, function in work.tools().items():
     mcp.tool(function, name=name)
 
 app = mcp.http_app(json_response=True, stateless_http=True)
+gc.freeze()  # as `merganser serve` does

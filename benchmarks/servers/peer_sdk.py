@@ -1,5 +1,7 @@
 """The official Python SDK. Run as a module, it serves stdio."""
 
+import gc
+
 from mcp.server.mcpserver import Context, MCPServer
 
 from benchmarks.servers import work
@@ -25,3 +27,4 @@ if __name__ == "__main__":
     anyio.run(mcp.run_stdio_async, backend_options={"use_uvloop": True})
 else:
     app = mcp.streamable_http_app(json_response=True, stateless_http=True)
+    gc.freeze()  # as `merganser serve` does

@@ -1,5 +1,7 @@
 """mcp-utils-msgspec in Flask, with msgspec in place of Flask's slower JSON."""
 
+import gc
+
 import msgspec
 from flask import Flask, Response, request
 from mcp_utils.core import MCPServer
@@ -21,3 +23,6 @@ def handle_bytes(body, http_headers):
 @app.post("/mcp")
 def endpoint():
     return Response(handle_bytes(request.get_data(), request.headers), mimetype="application/json")
+
+
+gc.freeze()  # as `merganser serve` does
