@@ -12,6 +12,7 @@ from benchmarks.model import Options
 
 RESULTS = peers.ROOT / ".benchmarks"
 DOCS = peers.ROOT / "docs"
+PUBLISHED_ROUNDS_FACTOR = 3
 
 
 def parse_arguments():
@@ -19,7 +20,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     option = parser.add_argument
     option("--only", type=lambda text: text.split(","), metavar="NAME,...", help=", ".join(names))
-    option("--rounds", type=int, help="default: 3 or 5 for most benchmarks")
+    option("--rounds", type=int, help="default: 3 for most benchmarks")
     option("--seconds", type=int, help="length of a round (default: 2)")
     option("--quick", action="store_true", help="one short round at a tenth of each size")
     option("--no-peers", action="store_true", help="only Merganser and bare granian")
@@ -52,11 +53,12 @@ def as_json(runs, circumstances):
 def main():
     args = parse_arguments()
     options = Options(args.seconds or (1 if args.quick else 2), args.quick)
+    factor = PUBLISHED_ROUNDS_FACTOR if args.publish else 1
     plan = [
         (
             benchmark,
             [label for label in benchmark.trials if not (args.no_peers and peers.peer_of(label))],
-            args.rounds or (1 if args.quick else benchmark.rounds),
+            args.rounds or (1 if args.quick else benchmark.rounds * factor),
         )
         for benchmark in BENCHMARKS
         if (benchmark.name in args.only if args.only else benchmark.by_default)

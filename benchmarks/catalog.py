@@ -91,7 +91,7 @@ BENCHMARKS = [
             Target(OURS, RATE, "≥", 9, SDK),
             Target(OURS, "worker MiB", "≤", 0.6, SDK),
         ),
-        rounds=5,
+        rounds=7,
         charted=True,
     ),
     Benchmark(
@@ -99,7 +99,7 @@ BENCHMARKS = [
         "`add` in a session, with a token and a scope, and in a view",
         _over_http("add", ADD, OURS) | _VARIANTS,
         tuple(Target(label, RATE, "≥", 0.85, OURS) for label in _VARIANTS),
-        rounds=5,
+        rounds=9,  # The contenders are closer to each other than one round is to the next.
     ),
     Benchmark(
         "threaded",
