@@ -1,8 +1,7 @@
 """Values to JSON, and JSON to finished replies."""
 
 cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
-from libc.string cimport memcpy
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 import logging
 
@@ -10,6 +9,8 @@ import msgspec
 
 from merganser.errors import RefusalError, http_status
 from merganser.protocol.values import encode_unknown, without_surrogates
+
+from merganser.core.pieces cimport put
 
 
 cdef extern from "scan.h":
@@ -32,11 +33,6 @@ cdef inline Py_ssize_t total_size(tuple pieces) except -1:
     for piece in pieces:
         size += len(<bytes?>piece)
     return size
-
-
-cdef inline char* put(char* out, bytes piece) noexcept:
-    memcpy(out, PyBytes_AS_STRING(piece), PyBytes_GET_SIZE(piece))
-    return out + PyBytes_GET_SIZE(piece)
 
 
 cdef inline char* put_all(char* out, tuple pieces) noexcept:

@@ -109,17 +109,15 @@ cdef class Request:
 
 def lone_request(headers):
     """One that gets a single reply: there is nowhere to keep a session or to stream."""
-    cdef Request request = Request.__new__(Request)
-    request.can_open_session = request.can_listen = False
-    if headers is None:
-        return request
-    request.over_http = True
+    cdef Request request
     if type(headers) is dict:
+        request = Request.__new__(Request)
+        request.over_http = True
         request.pairs = (<dict>headers).items()
         for name, value in (<dict>headers).items():  # Compiled, this makes no pairs.
             request.note(name, value)
     else:
-        request.pairs = list(headers.items())  # A framework's may be a generator.
-        for name, value in request.pairs:
-            request.note(name, value)
+        # A framework's `items` may be a generator, and the request reads them twice.
+        request = Request(None if headers is None else list(headers.items()))
+    request.can_open_session = request.can_listen = False
     return request

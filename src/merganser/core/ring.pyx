@@ -6,6 +6,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from merganser.core.pieces cimport put
+
 
 cdef extern from "ring.h":
     ctypedef struct ring_cursor:
@@ -95,11 +97,6 @@ cdef class Cursor:
             ring_peek(&self.source.events, &self.place, &self.upcoming)
             and self.upcoming.stamp <= last_stamp
         )
-
-
-cdef inline char* put(char* out, bytes piece) noexcept:
-    memcpy(out, <const char*>piece, len(piece))
-    return out + len(piece)
 
 
 cdef char* put_number(char* out, uint64_t number) noexcept:

@@ -54,7 +54,9 @@ class Direct:
             return reply
         if call.id_json is None or call.method is None:
             return self._on_loop(call) if request.extensions else Reply(202)
-        return (None if needs_loop else self._without_loop(call)) or self._on_loop(call)
+        if needs_loop:
+            return self._on_loop(call)
+        return self._without_loop(call) or self._on_loop(call)
 
     def _without_loop(self, call: Call) -> Reply | None:
         """None if the call turns out to need one."""
