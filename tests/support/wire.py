@@ -214,6 +214,11 @@ def connect_raw(server, data=b"", receive_buffer=None):
     return connection
 
 
+def assert_refused(response, status, limit):
+    assert response.status == status
+    assert f"(Limits.{limit})" in response.reply()["error"]["message"]
+
+
 def held(server):
     with Wire(server.url) as wire:
         return wire.value("held")

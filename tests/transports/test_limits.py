@@ -12,15 +12,11 @@ from tests.support.wire import (
     WITH_TASKS,
     Wire,
     assert_holds_nothing,
+    assert_refused,
     held,
     initialize,
     text_of,
 )
-
-
-def assert_refused(response, status, limit):
-    assert response.status == status
-    assert f"(Limits.{limit})" in response.reply()["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ import pytest
 
 from merganser.limits import MIB
 from tests.support.deployments import deploy
-from tests.support.wire import Wire, connect_raw, text_of
-from tests.transports.test_limits import assert_refused
-from tests.transports.test_stdio import call, piped
+from tests.support.stdio import call, piped
+from tests.support.wire import Wire, assert_refused, connect_raw, text_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps another process")
 

@@ -6,22 +6,11 @@ import sys
 
 import pytest
 
-from tests.support.deployments import APP, Journal
 from tests.support.servers import ROOT
+from tests.support.stdio import SERVE, call, lines, piped
 from tests.support.wire import LEGACY, initialize, message, notification, text_of
 
-SERVE = [sys.executable, "-m", "merganser", "serve", "--stdio"]
 RUN = [sys.executable, "-m", "tests.support.app"]
-
-
-def call(tool, revision="2026-07-28", /, **arguments):
-    return message("tools/call", {"name": tool, "arguments": arguments}, revision)
-
-
-def lines(*messages):
-    return b"".join(
-        (m if isinstance(m, bytes) else json.dumps(m).encode()) + b"\n" for m in messages
-    )
 
 
 def run(data, command=RUN, env=None, **limits):
@@ -29,30 +18,6 @@ def run(data, command=RUN, env=None, **limits):
     done = subprocess.run(command, input=data, capture_output=True, cwd=ROOT, env=env, timeout=60)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.decode().splitlines()], done.stderr.decode()
-
-
-class Pipe:
-    def __init__(self, process, journal):
-        self.process, self.journal = process, journal
-
-    def send(self, *messages):
-        self.process.stdin.write(lines(*messages))
-        self.process.stdin.flush()
-
-    def next(self):
-        return json.loads(self.process.stdout.readline() or "null")
-
-
-@contextlib.contextmanager
-def piped(directory, command=(*SERVE, APP), **limits):
-    journal = Journal(directory / "journal")
-    env = os.environ | {"TEST_JOURNAL": str(journal.path), "TEST_LIMITS": json.dumps(limits)}
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=ROOT, env=env, **streams) as process:
-        try:
-            yield Pipe(process, journal)
-        finally:
-            process.kill()
 
 
 @pytest.fixture
