@@ -151,6 +151,8 @@ async def test_a_quiet_call_stays_open(join):
 @pytest.mark.usefixtures("quick_beats")
 async def test_a_frozen_worker_is_lost_and_then_gone_until_it_thaws(join, spawn):
     a, remote = await join(), await spawn()
+    # Frozen before it has set the timer of its first beat, it would wait a whole beat on thawing.
+    assert await a.ask(remote, b"echo awake") == [b"awake"]
     remote.signal(signal.SIGSTOP)
     with pytest.raises(WorkerLostError, match="stopped answering"):
         await asyncio.wait_for(a.ask(remote, b"hold"), 3)
