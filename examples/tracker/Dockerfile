@@ -9,7 +9,7 @@ COPY src src
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '.[redis]'
 
 FROM python:3.13-slim
-RUN useradd --system --uid 10001 tracker && install -d -o tracker /data
+RUN useradd --uid 10001 tracker && install -d -o tracker /data
 COPY --from=build /opt/venv /opt/venv
 WORKDIR /app
 COPY examples/tracker/*.py tracker/
