@@ -44,7 +44,7 @@ lint: $(VENV)/.test $(VENV)/.lint build
 	$(BIN)/mypy
 	$(BIN)/stubtest --allowlist .ci/stubtest-allowlist merganser.core
 	$(BIN)/lint-imports
-	$(BIN)/python .ci/circles.py src/merganser
+	$(BIN)/python .ci/circles.py src/merganser pyproject.toml
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict

@@ -2,13 +2,16 @@
 
 Imports for types alone and inside functions count, as do those of .pyi, .pyx and .pxd files.
 A module's files count as one. Importing `a.b.c` depends on that module, and not on `a` or `a.b`.
+Given a pyproject.toml as well, it refuses any import from a higher floor.
 """
 
 import ast
 import graphlib
 import re
 import sys
+import tomllib
 from collections import defaultdict
+from math import inf
 from pathlib import Path
 
 CYTHON_IMPORT = re.compile(
@@ -60,10 +63,26 @@ def circles_in(graph):
             return
 
 
-def main(directory):
+def upward_imports(graph, project):
+    """import-linter holds Python files to their floors, but cannot see compiled ones."""
+    (contract,) = tomllib.loads(Path(project).read_text())["tool"]["importlinter"]["contracts"]
+    floors = {
+        name: depth
+        for depth, layer in enumerate(contract["layers"])
+        for name in re.findall(r"\w+", layer)
+    }
+    for module, imported in graph.items():
+        for other in imported:
+            if module[1:] and other[1:] and floors.get(other[1], inf) < floors.get(module[1], -1):
+                yield f"{'.'.join(module)} -> {'.'.join(other)}"
+
+
+def main(directory, project=None):
     graph = graph_of(Path(directory).resolve())
     if not graph:
         return f"There are no modules in {directory}"
+    if project and (upward := list(upward_imports(graph, project))):
+        return "\n".join(["These modules import from a floor above their own:", *upward])
     if circles := list(circles_in(graph)):
         return "\n".join(["These modules import each other in a circle:", *circles])
     print(f"No circles among {len(graph)} modules")

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.model import BARE, OURS
-from benchmarks.processes import SERVER_CORE, Process, free_port
+from benchmarks.processes import SERVER_CORE, Process
 from benchmarks.servers.work import tools
 from benchmarks.wire import ADD, LIST, LOOK_UP
 from merganser import Limits, MCPServer
 from merganser.launch.supervisor import granian_settings
+from tests.support.servers import free_port
 
 MODULES = {
     None: "benchmarks.servers.ours",

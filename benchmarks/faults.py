@@ -13,8 +13,9 @@ from redis import Redis
 
 from benchmarks import contenders
 from benchmarks.model import BenchmarkError, Options
-from benchmarks.processes import Process, free_port
+from benchmarks.processes import Process
 from benchmarks.wire import ADD, Connection, Request, call
+from tests.support.servers import free_port
 
 WORKERS = 2
 SESSIONS = 8

@@ -32,11 +32,6 @@ def become_the_load():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def _cpu_seconds(pid):
     """To the nanosecond. /proc counts in hundredths of a second, too coarse for a short round."""
     clock = ctypes.c_int()

@@ -8,11 +8,11 @@ import pytest
 from tests.support.servers import ROOT
 
 
-def check(directory, files):
+def check(directory, files, *project):
     for name, source in {"__init__.py": "", "sub/__init__.py": "", **files}.items():
         (directory / "pkg" / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / "pkg" / name).write_text(source)
-    command = [sys.executable, ROOT / ".ci" / "circles.py", directory / "pkg"]
+    command = [sys.executable, ROOT / ".ci" / "circles.py", directory / "pkg", *project]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -36,6 +36,13 @@ def test_a_circle_is_refused_and_named(tmp_path, file, source):
     done = check(tmp_path, files)
     assert done.returncode == 1
     assert "pkg.b -> pkg.a" in done.stderr
+
+
+def test_compiled_code_is_held_to_its_floor(tmp_path):
+    files = {"core/front.pyx": "from pkg.worker import Worker", "worker.py": ""}
+    done = check(tmp_path, files, ROOT / "pyproject.toml")
+    assert done.returncode == 1
+    assert "pkg.core.front -> pkg.worker" in done.stderr
 
 
 def test_taking_a_name_from_ones_own_package_is_a_circle(tmp_path):

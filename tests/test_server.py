@@ -161,3 +161,24 @@ print(*sys.modules, "MCPView" in dir(merganser))
     *loaded, is_listed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"merganser.view.base", "merganser.functions.answers", "granian"} & set(loaded)
     assert is_listed == "True"
+
+
+def test_a_server_may_be_introduced_anew_while_it_runs():
+    mcp = MCPServer("old", "1", instructions="Old.")
+    mcp.add_tool(lambda: 1, "one", inline=True)
+    ask(mcp, "tools/list")
+    mcp.name, mcp.version, mcp.instructions = "new", "2", "New."
+    replies = (
+        ask(mcp, "server/discover"),
+        ask(mcp, "tools/list"),
+        ask(mcp, "tools/call", name="one"),
+    )
+    for reply in replies:
+        (told,) = reply["result"]["_meta"].values()
+        assert told == {"name": "new", "version": "2"}
+    assert replies[0]["result"]["instructions"] == "New."
+
+
+def test_a_routes_scopes_are_checked_as_a_tools_are():
+    with pytest.raises(ValueError, match="not a valid OAuth scope"):
+        MCPServer("routed").add_route("/x", lambda request: None, scopes=["a b"])

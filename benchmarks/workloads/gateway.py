@@ -7,8 +7,9 @@ from functools import partial
 from benchmarks import calls, contenders
 from benchmarks.model import OURS, RATE, Benchmark, Target
 from benchmarks.peers import FASTMCP
-from benchmarks.processes import LOAD_CORE, Process, free_port
+from benchmarks.processes import LOAD_CORE, Process
 from benchmarks.wire import ADD, call
+from tests.support.servers import free_port
 
 _API = ["granian", "--interface", "asginl", "benchmarks.servers.rest:app"]
 _MCP = ["merganser", "serve", "benchmarks.servers.ours:mcp"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from merganser.limits import Limits
+from merganser.loops import keep
 
 
 class Clock:
@@ -26,10 +27,7 @@ class Clock:
         return threading.get_ident() == self._thread
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = self.loop.create_task(work)
-        self.background.add(task)
-        task.add_done_callback(self.background.discard)
-        return task
+        return keep(self.background, self.loop.create_task(work))
 
     def stop(self) -> None:
         self._timer.cancel()

@@ -28,6 +28,8 @@ class Outlet(Protocol):
     """If they go to a task."""
     holds_session: bool = False
     """Whether a session that is opened this way ends with its connection, for good."""
+    has_one_caller: bool = False
+    """Whether it lasts from call to call, and only one client can reach it."""
 
     @property
     def streams(self) -> bool:
@@ -94,7 +96,8 @@ class Asker(Protocol):
 class Session(SessionInfo, Asker, Protocol):
     log_level: str
     calls: dict[object, "Invocation"]
-    on_end: Callable[[], Awaitable[None]] | None
+    on_end: tuple[Callable[[], Awaitable[None] | None], ...]
+    """Called when it leaves this worker, the last first."""
     touched: bool
     """Whether it has to be saved before a reply goes out."""
 

@@ -15,6 +15,10 @@ SMALL_BODY_BYTES = 32 * KIB
 LARGE_REPLY_BYTES = 256 * KIB
 # For each connection, in our launcher's HTTP server. It is also the most that headers may take.
 HTTP_BUFFER_BYTES = 64 * KIB
+# Anything shorter could be guessed from one signed token.
+SHORTEST_SECRET = 16
+# What any longer time becomes, `math.inf` too, which JSON, Redis and timers cannot hold.
+_FOR_EVER = 100 * 365 * 24 * 3_600
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,6 +93,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
             kinds = (int, float) if name.endswith("_seconds") else (int,)
             if type(value) not in kinds or not value > 0:
                 raise ValueError(f"Limits.{name} must be a positive number, not {value!r}")
+            if name.endswith("_seconds") and value > _FOR_EVER:
+                msgspec.structs.force_setattr(self, name, _FOR_EVER)
         for name, most in (("depth", DEEPEST_SAFE_NESTING), ("batch_length", LONGEST_BATCH)):
             if getattr(self, name) > most:
                 raise ValueError(f"Limits.{name} can be at most {most}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack
 
 from merganser import environment
 from merganser.application import Application
+from merganser.asgi import Receive, Scope, Send
 from merganser.auth.guard import Authenticator, Guard
 from merganser.catalog.registry import Registry
 from merganser.catalog.results import Results
@@ -20,11 +21,11 @@ from merganser.errors import PARSE_ERROR
 from merganser.extensions.call import Middleware
 from merganser.extensions.capability import Capability
 from merganser.extensions.registry import Extensions, HookName
-from merganser.functions.handler import Style, or_unset, read_scopes
+from merganser.functions.handler import Style, or_unset
 from merganser.launch.options import ServeOptions
-from merganser.limits import Limits
+from merganser.limits import SHORTEST_SECRET, Limits
 from merganser.mounting import Member
-from merganser.protocol.caller import AuthResult
+from merganser.protocol.caller import AuthResult, read_scopes
 from merganser.protocol.capabilities import ELICITATION_COMPLETE
 from merganser.protocol.responses import typed_response
 from merganser.protocol.uris import spellings
@@ -41,7 +42,7 @@ from merganser.streams import hub
 from merganser.transports.background import Background
 from merganser.transports.direct import Direct
 from merganser.transports.http.app import App
-from merganser.transports.http.types import Receive, Scope, Send
+from merganser.user_functions import takes
 from merganser.web.table import Route, Routes, SsePaths
 from merganser.worker import Placement, Worker
 
@@ -53,9 +54,6 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=Capability)
 M = TypeVar("M", bound=Middleware)
 
-# Anything shorter could be guessed from one signed token.
-_SHORTEST_SECRET = 16
-
 
 class _ViewClass(Views, Protocol):
     extensions: Extensions
@@ -65,6 +63,21 @@ class _ViewClass(Views, Protocol):
 
 class _Mountable(Protocol):
     def as_server(self) -> "MCPServer": ...
+
+
+class _Introduced:
+    """An attribute that clients are told of, and that may be set again at any time."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, server: "MCPServer | None", owner: type) -> str:
+        return "" if server is None else vars(server).get(self._name, "")
+
+    def __set__(self, server: "MCPServer", value: str) -> None:
+        vars(server)[self._name] = value
+        if service := vars(server).get("_service"):
+            service.registry.introduce(server.name, server.version, server.instructions)
 
 
 class MCPServer(Decorators):
@@ -88,6 +101,8 @@ class MCPServer(Decorators):
         hide_unauthorized: Leave out of lists what the caller lacks the scopes for.
         metrics: Count requests, and serve /metrics for Prometheus.
     """
+
+    name, version, instructions = _Introduced(), _Introduced(), _Introduced()
 
     def __init__(
         self,
@@ -134,11 +149,10 @@ class MCPServer(Decorators):
             icons=or_unset(icons),
         )
         self._style = Style(extra_arguments)
-        results = Results(identity, cache_ttl_ms, cache_scope)
+        results = Results(identity, instructions, cache_ttl_ms, cache_scope)
         self._service = service = Service(
             name=name,
             version=version,
-            instructions=instructions,
             path=self.path,
             allowed_origins=_read_list(allowed_origins, "ALLOWED_ORIGINS"),
             allowed_hosts=_read_list(allowed_hosts, "ALLOWED_HOSTS"),
@@ -276,7 +290,7 @@ class MCPServer(Decorators):
         """
         prefix = f"/{(public_prefix or '').strip('/')}".rstrip("/")
         paths = SsePaths("/" + path.lstrip("/"), "/" + message_path.lstrip("/"), prefix)
-        self._service.routes.add_sse(paths, self._service.path)
+        self._service.routes.add_sse(paths)
 
     def run(
         self, transport: Literal["stdio", "http", "sse"] = "stdio", **options: Unpack[ServeOptions]
@@ -378,18 +392,15 @@ def _bind_lifespan(lifespan: Callable[..., Any], server: MCPServer) -> Callable[
         lifespan = contextlib.asynccontextmanager(lifespan)
     elif inspect.isgeneratorfunction(lifespan):
         lifespan = contextlib.contextmanager(lifespan)
-    try:
-        inspect.signature(lifespan).bind()
-    except TypeError:
-        return functools.partial(lifespan, server)
-    return lifespan
+    return lifespan if takes(lifespan, arguments=0) else functools.partial(lifespan, server)
 
 
 def _read_secrets(secret: str | bytes | Sequence[str | bytes] | None) -> list[bytes]:
     given = [secret] if isinstance(secret, str | bytes) else secret or ()
     secrets = [key.encode() if isinstance(key, str) else key for key in given]
-    if any(len(key) < _SHORTEST_SECRET for key in secrets):
+    if any(len(key) < SHORTEST_SECRET for key in secrets):
         raise ValueError(
-            f"A secret needs at least {_SHORTEST_SECRET} bytes: try secrets.token_urlsafe()"
+            f"A secret needs at least {SHORTEST_SECRET} bytes, in secret= or MERGANSER_SECRET: "
+            "try secrets.token_urlsafe()"
         )
     return secrets

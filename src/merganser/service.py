@@ -38,7 +38,6 @@ class Child(Struct, frozen=True):
 class Service(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     version: str
-    instructions: str
     path: str
     allowed_origins: Sequence[str] | None
     allowed_hosts: Sequence[str] | None
@@ -86,9 +85,7 @@ class Service(Struct, frozen=True, kw_only=True, eq=False):
                 logger.warning("The tool %r names the app %r, which is not registered", name, uri)
 
     def catalog_methods(self) -> CatalogMethods:
-        return CatalogMethods(
-            self.registry, self.guard, self.results, self.instructions, self.debug
-        )
+        return CatalogMethods(self.registry, self.guard, self.results, self.debug)
 
     def dispatcher(
         self, signer: Signer, on_loop: Facilities | None, methods: Mapping[str, Method]

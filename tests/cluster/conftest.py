@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from merganser.cluster.local import remove_directory
+from merganser.cluster.directory import remove_directory
 from tests.cluster.members import Member, Remote, make_cluster
 from tests.support.redis_server import RedisServer
 

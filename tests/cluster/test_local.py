@@ -11,7 +11,7 @@ import pytest
 
 from merganser.cluster import local, values
 from merganser.cluster.base import ClusterUnavailableError, WorkerGoneError, WorkerLostError
-from merganser.cluster.directory import Directory, remove_abandoned
+from merganser.cluster.directory import Directory, remove_abandoned, remove_directory
 from tests.cluster.members import until
 
 
@@ -130,7 +130,7 @@ async def test_survivors_remove_a_killed_workers_socket(join, spawn, directory):
 async def test_the_launcher_removes_what_killed_workers_left(spawn, directory):
     (await spawn()).kill()
     assert directory.exists()
-    local.remove_directory()
+    remove_directory()
     assert not directory.exists()
 
 

@@ -333,6 +333,7 @@ async def test_tls_and_a_password(join, tmp_path):
         ("redis://:s3cr3t@127.0.0.1:{}", False, r"127\.0\.0\.1:\d+ is unavailable: .*connect"),
         ("redis://:s3cr3t@127.0.0.1:{}", True, "invalid username-password"),
         ("redis://127.0.0.1:{}", True, "Authentication required"),
+        ("rediss://127.0.0.1:{}", True, "For a Redis without TLS"),
         ("redis://:s3cr3t/x@127.0.0.1:{}", True, "URL is not valid"),
         ("redis://:s3cr3t@127.0.0.1:{}?colour=red", True, "URL is not valid"),
         ("redis+sentinel://:s3cr3t@127.0.0.1:{}", True, "URL is not valid"),

@@ -8,6 +8,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from merganser.compat import fastmcp, sdk
+from merganser.testing import Client
 from tests.support.peer import Peer
 
 SECRET = "a secret of more than thirty-two bytes"
@@ -119,3 +120,20 @@ def test_fastmcps_origin_check_covers_routes(host, protection):
         sent = ({}, {"Origin": origin}, {"Origin": "https://other.example"})
         statuses = [http.post("/hook", headers=headers).status_code for headers in sent]
     assert statuses == [200, 200, 403 if protection else 200]
+
+
+@pytest.mark.parametrize("kind", [sdk.FastMCP, sdk.MCPServer, fastmcp.FastMCP])
+@pytest.mark.parametrize(("scopes", "text"), [("admin", "fixed"), (None, "from the template")])
+def test_a_resource_that_some_see_comes_before_a_template(kind, scopes, text):
+    server = kind("shop")
+
+    @server.resource("notes://admin", visible=lambda auth: "admin" in auth.scopes)
+    def fixed() -> str:
+        return "fixed"
+
+    @server.resource("notes://{name}")
+    def template(name: str) -> str:
+        return "from the template"
+
+    with Client(server, scopes=scopes) as client:
+        assert client.read_resource("notes://admin").contents[0].text == text

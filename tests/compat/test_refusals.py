@@ -2,9 +2,12 @@
 
 import re
 
+import pydantic
 import pytest
 
+from merganser import RateLimit
 from merganser.compat import fastmcp, sdk, table
+from merganser.compat.shared.schemas import with_references_inlined
 
 SERVERS = [sdk.FastMCP, sdk.MCPServer, fastmcp.FastMCP]
 on_each_server = pytest.mark.parametrize("server", SERVERS, ids=["sdk1", "sdk2", "fastmcp"])
@@ -66,3 +69,18 @@ def test_every_moved_name_is_there():
     for module, names in table.MOVED.items():
         ours = sdk if table.target(module) == table.SDK else fastmcp
         assert [name for name in names if not hasattr(ours, name)] == [], module
+
+
+def test_middleware_that_is_added_in_the_other_frameworks_way():
+    server = fastmcp.FastMCP("shop")
+    with pytest.raises(TypeError, match=r"RateLimit .* mcp\.middleware\(\)"):
+        server.add_middleware(RateLimit(1))
+    with pytest.raises(TypeError, match=r"mcp\.add_middleware\(\)"):
+        server.middleware(fastmcp.Middleware())
+
+
+def test_copies_of_a_model_do_not_multiply():
+    model = pydantic.create_model("Leaf", number=int)
+    for depth in range(30):
+        model = pydantic.create_model(f"Level{depth}", left=model, right=model)
+    assert len(with_references_inlined(model.model_json_schema())["$defs"]) == 30

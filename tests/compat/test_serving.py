@@ -145,3 +145,35 @@ def test_our_command_line_takes_a_migrated_script(migrated):
     script = migrated("fastmcp", "mcp.run()\nchild = FastMCP('child')\nmcp.mount(child)")
     command = [sys.executable, "-m", "merganser", "call", script, "database"]
     assert "open" in subprocess.check_output(command, text=True)
+
+
+def test_the_variables_of_serve_apply(migrated, tmp_path):
+    env = {"MERGANSER_WORKERS": "2", "MERGANSER_ACCESS_LOG": "1", "PORT": str(port := free_port())}
+    command = [sys.executable, migrated("sdk2", "mcp.run('streamable-http', port=PORT)")]
+    log = tmp_path / "log"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=os.environ | env, stderr=output) as process,
+    ):
+        try:
+            wait_until(lambda: process.poll() or "2 workers" in log.read_text(), 60)
+            wait_until(lambda: is_listening(port))
+            httpx2.get(f"http://127.0.0.1:{port}/ping", trust_env=False)
+            wait_until(lambda: "Z INFO merganser.access method=GET" in log.read_text())
+        finally:
+            process.terminate()
+
+
+def test_the_types_that_middleware_needs_are_loaded_before_the_first_call():
+    script = """if True:
+        import asyncio, sys
+        from merganser.compat.fastmcp import FastMCP, Middleware
+
+        async def main(**settings):
+            async with FastMCP("shop", **settings)._http_lifespan():
+                print("mcp.types" in sys.modules)
+
+        asyncio.run(main())
+        asyncio.run(main(middleware=[Middleware()]))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"False", b"True"]

@@ -1,5 +1,7 @@
 """Past each limit comes a refusal that names it. Other files try bodies, asks and rings."""
 
+import math
+
 import pytest
 
 from merganser import Limits
@@ -127,3 +129,17 @@ def test_pages_are_in_the_order_of_registration(server):
     assert {len(page["tools"]) for page in pages[:-1]} == {7}
     assert [tool for page in pages for tool in page["tools"]] == whole
     assert [tool["name"] for tool in whole[:2]] == ["add", "echo"]
+
+
+@pytest.mark.parametrize("kind", ["merganser", "redis"])
+def test_any_time_may_be_infinite(kind):
+    for_ever = {name: math.inf for name in Limits.__struct_fields__ if name.endswith("_seconds")}
+    with deploy(kind, **for_ever) as server:
+        with Wire(server.url, capabilities=WITH_TASKS) as wire:
+            assert wire.call("job")["result"]["ttlMs"] > 10**12
+            assert "requestState" in wire.call("ask_many", times=1)["result"]
+        with Wire(server.url, LEGACY) as wire:
+            assert [text_of(wire.call("count")) for _ in range(3)] == ["1", "2", "3"]
+        for machine in getattr(server, "machines", [server]):
+            assert machine.stop() == 0
+            assert "Traceback" not in machine.log

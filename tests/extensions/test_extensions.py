@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,10 +12,12 @@ from merganser import (
     MCPError,
     MCPServer,
     MCPView,
+    Policy,
     RateLimit,
     StaticTokens,
     tool,
 )
+from merganser.testing import Client
 from tests.support.peer import messages
 from tests.support.servers import wait_until
 
@@ -395,3 +398,40 @@ def test_rate_limit_refills_and_takes_one_method_as_a_string(build, connect):
     peer = connect(server, "auto")
     assert [peer.post("tools/list").status_code for _ in range(2)] == [200, 429]
     wait_until(lambda: peer.post("tools/list").status_code == 200)
+
+
+def test_rate_limit_takes_an_ipv6_subscriber_for_one_caller():
+    limit = RateLimit(1, 3600)
+
+    def call_from(address):
+        request = SimpleNamespace(over_http=True, auth=None, client=(address, 1))
+        limit.before(SimpleNamespace(method="tools/call", request=request))
+
+    call_from("2001:db8::1")
+    call_from("2001:db8:0:1::1")
+    with pytest.raises(MCPError, match="More than 1 calls"):
+        call_from("2001:db8::2")
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_policy_is_the_same_wherever_it_stands(is_first, caplog):
+    server, outcomes = MCPServer("policed"), []
+
+    class Clumsy(Policy):
+        def after(self, token, outcome):
+            outcomes.append(outcome)
+            raise RuntimeError("a fault in the policy")
+
+    async def passing(call, next):
+        return await next(call)
+
+    for layer in (Clumsy(), passing) if is_first else (passing, Clumsy()):
+        server.middleware(layer)
+    server.add_tool(echo)
+    server.add_prompt(lambda: {}["absent"], "broken")
+    with Client(server) as client:
+        assert client.call_tool("echo", {"word": "kept"}).text == "kept"
+        with pytest.raises(MCPError):
+            client.get_prompt("broken")
+    assert (outcomes[-2], type(outcomes[-1])) == (None, KeyError)
+    assert "a fault in the policy" in caplog.text

@@ -131,9 +131,8 @@ def check_template(text, uri):
             raise
         return
     if values is not None:
-        assert (
-            set(template.names) - set(template.optional_names) <= set(values) <= set(template.names)
-        )
+        always = set(template._forms[-1].names) - set(template.query_names)
+        assert always <= set(values) <= set(template.names)
         for value in values.values():
             assert "\0" not in value
             assert ".." not in value.replace("\\", "/").split("/")

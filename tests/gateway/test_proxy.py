@@ -7,9 +7,11 @@ import sys
 import pytest
 
 from merganser import MCPError, MCPServer
+from merganser.core.codec import encode, exceeds_depth
 from merganser.gateway import proxy
 from merganser.protocol import apps
 from merganser.protocol.capabilities import TASKS
+from merganser.protocol.mirrors import Mirror, headers_for
 from merganser.testing import AsyncClient, Client
 from tests.gateway import upstream
 from tests.support.peer import Peer
@@ -179,3 +181,10 @@ def test_a_stateless_client_is_told_what_it_must_declare(behind, era_behind, tra
     with Client(server, capabilities={}) as client, pytest.raises(MCPError) as caught:
         client.call_tool("interview")
     assert caught.value.data == {"requiredCapabilities": {"elicitation": {}}}
+
+
+def test_an_object_in_a_string_is_mirrored_as_the_server_behind_will_read_it():
+    mirrors = (Mirror("Mcp-Param-Region", ("where", "region")),)
+    for where in ({"region": "eu"}, '{"region": "eu"}'):
+        found = headers_for(mirrors, encode({"where": where}), exceeds_depth)
+        assert found == {"Mcp-Param-Region": "eu"}

@@ -1,14 +1,18 @@
 import datetime as dt
+import json
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal
 
+import pydantic
 import pytest
 from msgspec import Meta
 
+from merganser import MCPServer
 from merganser.errors import PARSE_ERROR, ArgumentError, MCPError
 from tests.signature.samples import Cat, Dog, Left, Level, Nested, Point, Priority, User
 from tests.signature.support import call, refusal, signature, taking
+from tests.support.wire import message, text_of
 
 
 @pytest.mark.parametrize(
@@ -169,3 +173,58 @@ def test_text_arguments():
     assert call(found, sent) == {"exact": True, "note": "", "level": Level.TWO}
     assert "limit: expected an integer" in refusal(found, {"limit": "y"})
     assert [p.choices for p in found.parameters] == [(), ("true", "false"), (), ("1", "2")]
+
+
+class Priced(pydantic.BaseModel):
+    x: Decimal
+
+
+def shop(reads_arguments):
+    mcp = MCPServer("shop")
+
+    async def plain(x: Decimal, note: str = "") -> str:
+        return str(x)
+
+    async def model(x: Priced, note: str = "") -> str:
+        return str(x.x)
+
+    async def whole(x: int, note: str = "") -> str:
+        return str(x)
+
+    async def annotate(call, next):
+        call.params["arguments"]["note"] = "seen"
+        return await next(call)
+
+    for function in (plain, model, whole):
+        mcp.add_tool(function)
+    if reads_arguments:
+        mcp.middleware(annotate)
+    return mcp
+
+
+def sent_as_written(mcp, tool, number):
+    x = f'{{"x":{number}}}' if tool == "model" else number
+    body = json.dumps(message("tools/call", {"name": tool, "arguments": {"x": "HERE"}}))
+    return text_of(json.loads(mcp.handle_bytes(body.replace('"HERE"', x).encode()).body))
+
+
+@pytest.mark.parametrize("reads_arguments", [False, True])
+@pytest.mark.parametrize("tool", ["plain", "model"])
+def test_a_decimal_never_loses_a_digit(tool, reads_arguments):
+    mcp = shop(reads_arguments)
+    for number in (
+        "1.000000000000000001",
+        "-1.000000000000000001",
+        "12345678901234567.89",
+        "1e-400",
+    ):
+        assert "send it as a string" in sent_as_written(mcp, tool, number)
+        assert Decimal(sent_as_written(mcp, tool, f'"{number}"')) == Decimal(number)
+    for number in ("19.90", "19.900000000000000000", "19.899999999999999"):
+        assert sent_as_written(mcp, tool, number) == "19.9"
+
+
+def test_nor_does_a_long_integer_with_a_point():
+    mcp = shop(reads_arguments=False)
+    assert "expected an integer" in sent_as_written(mcp, "whole", "100000000000000000001.0")
+    assert sent_as_written(mcp, "whole", "100000000000000000000.0") == "1" + "0" * 20

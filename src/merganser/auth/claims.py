@@ -5,8 +5,9 @@ from types import MappingProxyType
 from typing import Any, TypeAlias, TypedDict
 
 from merganser.auth.bearer import CachingVerifier
-from merganser.auth.refusal import Refusal, shown
+from merganser.auth.refusal import Refusal
 from merganser.protocol.caller import AuthResult, scope_set
+from merganser.protocol.envelope import quoted
 
 Claims: TypeAlias = Mapping[str, Any]
 Names: TypeAlias = Iterable[str] | str
@@ -187,7 +188,7 @@ def names_another_use(kind: object) -> bool:
 def _check_use(claims: Claims) -> Refusal | None:
     for name in ("token_use", "typ", "token_type"):
         if names_another_use(claims.get(name)):
-            return Refusal.over(name, f"is {shown(claims[name])}", NOT_FOR_ACCESS)
+            return Refusal.over(name, f"is {quoted(claims[name])}", NOT_FOR_ACCESS)
     return None
 
 

@@ -10,7 +10,6 @@ from urllib.parse import quote, urlsplit
 from merganser.auth.discovery import Discovery
 from merganser.auth.hosting import Hosting, Route
 from merganser.auth.refusal import Refusal, Throttle
-from merganser.core.entry import CompiledEntry
 from merganser.core.request import Request
 from merganser.errors import FORBIDDEN, UNAUTHORIZED, RefusalError
 from merganser.protocol.caller import ANONYMOUS, AuthResult
@@ -94,9 +93,9 @@ class Guard:
         details |= _naming(self._discovery.first_scopes())
         raise self._refusal(UNAUTHORIZED, result.reason, details)
 
-    def authorize(self, request: Request, entry: CompiledEntry) -> None:
-        auth, needed = request.auth or ANONYMOUS, entry.scopes
-        if entry.permits(auth.scopes):
+    def authorize(self, request: Request, needed: frozenset[str]) -> None:
+        auth = request.auth or ANONYMOUS
+        if needed <= auth.scopes:
             return
         reason = f"this needs the scope {' and '.join(sorted(needed))}"
         details = _naming(self._discovery.scopes_for(needed, auth))

@@ -1,14 +1,13 @@
 """What passes between the HTTP server and a verifier that has endpoints of its own."""
 
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
-Message: TypeAlias = MutableMapping[str, Any]
-Receive: TypeAlias = Callable[[], Awaitable[Message]]
-Send: TypeAlias = Callable[[Message], Awaitable[None]]
-Route: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
+from merganser.asgi import AsgiApp
+
+Route: TypeAlias = AsgiApp
 """An ASGI application for one path. It limits its own body, and judges `Origin` itself."""
 
 

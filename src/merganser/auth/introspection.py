@@ -8,10 +8,11 @@ from typing import Any, Unpack
 
 from merganser.auth.bearer import EXPIRED
 from merganser.auth.claims import ClaimOptions, ClaimsVerifier, Names
-from merganser.auth.issuer import check_url
-from merganser.auth.refusal import Refusal, Throttle, shown
+from merganser.auth.refusal import Refusal, Throttle
+from merganser.auth.trust import check_url
 from merganser.errors import busy
 from merganser.protocol.caller import AuthResult
+from merganser.protocol.envelope import quoted
 
 logger = logging.getLogger("merganser")
 
@@ -103,7 +104,7 @@ class IntrospectionVerifier(ClaimsVerifier):
             return refusal
         expires_at = claims.get("exp")
         if not isinstance(expires_at, int | float | None):
-            return Refusal.over("exp", f"is {shown(expires_at)}, not a number")
+            return Refusal.over("exp", f"is {quoted(expires_at)}, not a number")
         if expires_at is not None and expires_at <= time.time():
             return EXPIRED
         return self._judge(claims, expires_at)

@@ -1,6 +1,5 @@
 """Blocking requests to an OAuth issuer, for its metadata and its keys."""
 
-import ipaddress
 import time
 import urllib.request
 from typing import Any
@@ -9,20 +8,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from merganser.core.codec import exceeds_depth
+from merganser.auth.trust import check_url, decode_object, is_loopback
 
 # Real key sets are a few KiB, and some tens with certificate chains.
 MOST_BYTES = 1024 * 1024
-# Real documents nest four levels, and msgspec recurses once per level.
-MOST_DEPTH = 32
-
-
-def check_url(url: str) -> str:
-    """Whoever can change the keys on their way here can forge any token."""
-    scheme = urlsplit(url).scheme
-    if not (scheme == "https" or (scheme == "http" and is_loopback(url))):
-        raise ValueError(f"{url!r} must be an https URL; http is for loopback only")
-    return url
 
 
 def discover_jwks_url(issuer: str, deadline: float) -> str:
@@ -68,12 +57,6 @@ def get_object(url: str, deadline: float) -> dict[str, Any]:
     return decode_object(bytes(body))
 
 
-def decode_object(body: bytes) -> dict[str, Any]:
-    if exceeds_depth(body, MOST_DEPTH):
-        raise ValueError(f"the answer nests deeper than {MOST_DEPTH} levels")
-    return msgspec.json.decode(body, type=dict[str, Any])
-
-
 class _SafeRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(
         self, req: urllib.request.Request, fp: Any, code: int, msg: str, headers: Any, newurl: str
@@ -88,11 +71,3 @@ def _seconds_left(deadline: float) -> float:
     if left <= 0:
         raise TimeoutError("timed out")
     return left
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -14,8 +14,9 @@ from merganser.auth.claims import (
     Names,
     names_another_use,
 )
-from merganser.auth.refusal import Refusal, shown
+from merganser.auth.refusal import Refusal
 from merganser.protocol.caller import AuthResult
+from merganser.protocol.envelope import quoted
 
 if TYPE_CHECKING:
     from merganser.auth.keys import KeyName, KeySet
@@ -194,7 +195,7 @@ class JWTVerifier(ClaimsVerifier):
         if header.get("alg") not in self._algorithms:
             return Refusal.mismatch("alg", header.get("alg"), self._algorithms)
         if names_another_use(header.get("typ")):
-            return Refusal.over("typ", f"is {shown(header['typ'])}", NOT_FOR_ACCESS)
+            return Refusal.over("typ", f"is {quoted(header['typ'])}", NOT_FOR_ACCESS)
         if (refusal := self._check_issuer(issuer)) is not None:
             return refusal
         keys, name = self._keys[issuer], (header.get("kid"), header["alg"])
@@ -212,7 +213,7 @@ class JWTVerifier(ClaimsVerifier):
         jwt = self._jwt
         key, seconds = keys.get(name)
         if key is None:
-            return Refusal.over("kid", f"is {shown(name[0])}, which is no {name[1]} key's")
+            return Refusal.over("kid", f"is {quoted(name[0])}, which is no {name[1]} key's")
         try:
             claims = jwt.decode(
                 token,
@@ -230,7 +231,7 @@ class JWTVerifier(ClaimsVerifier):
             return Refusal.over(error.claim, "is missing")
         except (jwt.PyJWTError, TypeError, OverflowError) as error:
             # PyJWT's message names the claim.
-            return Refusal.over("claims", f"are not valid: {shown(str(error))}")
+            return Refusal.over("claims", f"are not valid: {quoted(str(error))}")
         if expires_at <= time.time():
             return EXPIRED
         return self._remember(token, self._judge(claims, expires_at), seconds)

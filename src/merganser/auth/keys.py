@@ -12,7 +12,8 @@ from typing import Any
 
 import jwt
 
-from merganser.auth.issuer import check_url, discover_jwks_url, get_object
+from merganser.auth.issuer import discover_jwks_url, get_object
+from merganser.auth.trust import check_url
 from merganser.errors import busy
 
 logger = logging.getLogger("merganser")

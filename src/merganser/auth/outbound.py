@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from merganser.auth.issuer import decode_object, is_loopback
+from merganser.auth.trust import decode_object, is_loopback
 
 # Tokens and profiles are a few KiB, and some tens with hundreds of groups.
 MOST_BYTES = 64 * 1024

@@ -5,9 +5,9 @@ import time
 from typing import Self
 
 from merganser.protocol.caller import AuthResult
+from merganser.protocol.envelope import quoted
 
 NOT_VALID = "the token is not valid"
-_LONGEST_SHOWN = 200
 
 
 class Refusal(AuthResult):
@@ -27,13 +27,7 @@ class Refusal(AuthResult):
     def mismatch(cls, claim: str, found: object, wanted: object, reason: str = NOT_VALID) -> Self:
         if found is None:
             return cls.over(claim, "is missing")
-        return cls.over(claim, f"is {shown(found)}, not {shown(wanted)}", reason)
-
-
-def shown(value: object) -> str:
-    """A stranger's value, fit for one line of a log."""
-    text = repr(value)
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+        return cls.over(claim, f"is {quoted(found)}, not {quoted(wanted)}", reason)
 
 
 class Throttle:

@@ -9,10 +9,10 @@ import msgspec
 
 from merganser.core.codec import encode
 from merganser.errors import ResultError
-from merganser.protocol.peers import adopted
 from merganser.protocol.revisions import Revision
-from merganser.protocol.values import encode_unknown
 from merganser.schema import ContentBlock, CreateMessageResult, Message, Role
+from merganser.values.encoding import encode_unknown
+from merganser.values.peers import adopted
 
 
 def to_base64(data: bytes | bytearray | memoryview) -> str:

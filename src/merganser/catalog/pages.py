@@ -56,6 +56,10 @@ class Catalog:
         found = self._pages.get((revision, first)) or self._filtered or self._build(revision, first)
         return found if isinstance(found, bytes) else found.page(revision, first, auth)
 
+    def encode_afresh(self) -> None:
+        with self._lock:
+            self._forget_pages()
+
     def _forget_pages(self) -> None:
         self._pages.clear()
         self._filtered = None

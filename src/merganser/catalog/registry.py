@@ -70,6 +70,14 @@ class Registry:
             self._stateless[method] = self._in_session[method] = Route(page=listed.page)
         self.router = Router(self._stateless, self._in_session, results.stateless_tail, limits)
 
+    def introduce(self, name: str, version: str, instructions: str) -> None:
+        """Change what clients are told of the server, in all that is encoded ahead too."""
+        self._results.identify(name, version)
+        self._results.instructions = instructions
+        self.router.stateless_tail = self._results.stateless_tail
+        for catalog in self.lists.values():
+            catalog.encode_afresh()
+
     def entries(self) -> list[Entry]:
         return [entry for catalog in self.lists.values() for entry in list(catalog.items.values())]
 

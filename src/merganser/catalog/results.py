@@ -14,17 +14,25 @@ _STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope")
 
 
 class Results:
-    def __init__(self, identity: Implementation, ttl_ms: int, cache_scope: CacheScope) -> None:
+    def __init__(
+        self, identity: Implementation, instructions: str, ttl_ms: int, cache_scope: CacheScope
+    ) -> None:
         if ttl_ms < 0:
             raise ValueError("cache_ttl_ms cannot be negative")
         if cache_scope not in ("public", "private"):
             raise ValueError("cache_scope must be 'public' or 'private'")
         self.identity: dict[str, Any] = to_plain(identity)
-        # Icons can be large, so ordinary results carry the short form.
-        self._meta = {SERVER_INFO_META_KEY: {"name": identity.name, "version": identity.version}}
+        self.instructions = instructions
         self.cache_hints = {"ttlMs": ttl_ms, "cacheScope": cache_scope}
         self.hides_resources = False
         """Whether a resource or a template has been registered with `visible=`."""
+        self.identify(identity.name, identity.version)
+
+    def identify(self, name: str, version: str) -> None:
+        # Icons can be large, so ordinary results carry the short form.
+        short = {"name": name, "version": version}
+        self.identity |= short
+        self._meta = {SERVER_INFO_META_KEY: short}
         self.stateless_tail = b',"resultType":"complete","_meta":' + encode(self._meta) + b"}"
 
     def of_contents(self, contents: bytes, call: RoutedCall) -> bytes:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from merganser.protocol.caller import ANONYMOUS, AuthResult
+from merganser.user_functions import is_async, takes
 
 logger = logging.getLogger("merganser")
 
@@ -54,12 +55,10 @@ def rules_for(predicate: Predicate | None) -> tuple[Rule, ...]:
         return ()
     if not callable(predicate):
         raise TypeError('visible must be a function, such as lambda auth: "admin" in auth.scopes')
-    if any(map(inspect.iscoroutinefunction, (predicate, type(predicate).__call__))):
+    if is_async(predicate):
         raise TypeError("visible cannot be async: have auth= look up what it needs, into claims")
-    try:
-        inspect.signature(predicate).bind(ANONYMOUS)
-    except TypeError:
-        raise TypeError("visible must take one argument: the caller's AuthResult") from None
+    if not takes(predicate, arguments=1):
+        raise TypeError("visible must take one argument: the caller's AuthResult")
     return (_rules.setdefault(id(predicate), Rule(predicate)),)
 
 

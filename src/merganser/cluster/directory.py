@@ -59,11 +59,11 @@ def remove_abandoned() -> None:
 
 def _remove_if_abandoned(path: Path) -> None:
     with contextlib.suppress(OSError), contextlib.closing(_Lock(path, fcntl.LOCK_EX)):
-        if _is_private(path):
+        if is_private(path):
             shutil.rmtree(path)
 
 
-def _is_private(path: Path) -> bool:
+def is_private(path: Path) -> bool:
     found = path.lstat()
     return (
         stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077
@@ -124,7 +124,7 @@ class Directory:
         return listener
 
     def _check_private(self) -> None:
-        if not _is_private(self.path):
+        if not is_private(self.path):
             raise ClusterUnavailableError(f"{self.path} is not a private directory of this user")
 
     def workers(self) -> list[str]:

@@ -16,6 +16,7 @@ from merganser.cluster.base import ClusterUnavailableError, Member, WorkerLostEr
 from merganser.cluster.broadcasts import tell
 from merganser.cluster.lane import LANE_BYTES, PART_BYTES, Chunks, Lane, new_id
 from merganser.limits import KIB
+from merganser.loops import keep
 
 logger = logging.getLogger("merganser")
 
@@ -205,8 +206,7 @@ class Link:
             new.task = asyncio.create_task(
                 self._serve(call_id, payload, new), context=contextvars.Context()
             )
-            self._tasks.add(new.task)
-            new.task.add_done_callback(self._tasks.discard)
+            keep(self._tasks, new.task)
         elif kind == wire.CREDIT:
             if answer := self._answers.get(call_id):
                 answer.grant(*wire.NUMBER.unpack(payload))

@@ -15,11 +15,10 @@ from merganser import forks
 from merganser.cluster import link, wire
 from merganser.cluster.base import Cluster, ClusterUnavailableError, Member, WorkerGoneError
 from merganser.cluster.broadcasts import MOST_WAITING_BYTES, Outbox, tell
-from merganser.cluster.directory import Directory, remove_directory
+from merganser.cluster.directory import Directory
 from merganser.cluster.secret import process_tree_key
 from merganser.cluster.values import Values
-
-__all__ = ["LocalCluster", "remove_directory"]
+from merganser.loops import keep
 
 logger = logging.getLogger("merganser")
 
@@ -210,10 +209,7 @@ class LocalCluster(Cluster):
                     await self._connect(worker)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = self._loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return keep(self._tasks, self._loop.create_task(work))
 
     async def close(self) -> None:
         listener, self._listener = self._listener, None

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from redis.asyncio.cluster import ClusterNode, RedisCluster
-from redis.asyncio.connection import Connection, parse_url
+from redis.asyncio.connection import Connection, SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
@@ -39,6 +39,7 @@ class Address:
         options.pop("max_connections", None)
         self._kind: type[Connection] = options.pop("connection_class", Connection)
         self._options: dict[str, Any] = options | _FIXED_OPTIONS
+        self.uses_tls = issubclass(self._kind, SSLConnection)
         self.db: int = options.get("db", 0)
         self.passwords: list[str] = [options["password"]] if options.get("password") else []
         host, port = options.get("host", "localhost"), options.get("port", _PORT)

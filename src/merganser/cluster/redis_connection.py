@@ -51,6 +51,8 @@ class RedisConnection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = str(error) or ("no answer" if isinstance(error, TimeoutError) else repr(error))
+        if cause == "no answer" and self._address.uses_tls:
+            cause += " over TLS. For a Redis without TLS, write redis where the URL has rediss"
         if isinstance(error, MovedError) and not self._address.sharded:
             cause = "it is a Redis Cluster, so the URL must begin with redis+cluster://"
         for password in self._address.passwords:

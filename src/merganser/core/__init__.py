@@ -1,1 +1,1 @@
-"""The compiled code: request headers, router, codec and ring. None of it does I/O."""
+"""The compiled code: the path of a call that goes well, the codec, and the ring of events."""

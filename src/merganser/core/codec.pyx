@@ -10,7 +10,7 @@ import msgspec
 from merganser import limits
 from merganser.errors import RefusalError, http_status
 from merganser.protocol import envelope
-from merganser.protocol.values import encode_unknown, without_surrogates
+from merganser.values.encoding import encode_unknown, without_surrogates
 
 from merganser.core.pieces cimport put
 
@@ -64,16 +64,15 @@ cpdef bytes quote(bytes json):
     return quoted
 
 
+def peek(bytes body not None):
+    """A message's envelope, for those who cannot wait for the router. Empty if it has none."""
+    return envelope.peek(b"{}" if exceeds_depth(body, limits.DEEPEST_SAFE_NESTING) else body)
+
+
 def id_in(bytes body not None):
     """The JSON of a request's id, for an error that comes before the router."""
-    if exceeds_depth(body, limits.DEEPEST_SAFE_NESTING):
-        return None
-    try:
-        message = envelope.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None
-    is_request = message.method is not None and isinstance(message.id, str | int)
-    return msgspec.json.encode(message.id) if is_request else None
+    message = peek(body)
+    return None if None in (message.method, message.id) else msgspec.json.encode(message.id)
 
 
 def one_line(bytes json not None):

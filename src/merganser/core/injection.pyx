@@ -9,7 +9,7 @@ import inspect
 import logging
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from merganser.protocol.peers import adopted
+from merganser.values.peers import adopted
 from merganser.schema import InputRequiredResult
 
 from merganser.core.call cimport RoutedCall

@@ -7,7 +7,7 @@ from merganser.core.request cimport Request
 @cython.final
 cdef class Router:
     cdef dict stateless_routes, session_routes
-    cdef bytes stateless_tail
+    cdef public bytes stateless_tail
     cdef size_t max_depth, max_batch
 
     cdef routed(self, bytes body, Request request, bint answers_lists)

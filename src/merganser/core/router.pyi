@@ -25,6 +25,7 @@ class Route:
 
 @final
 class Router:
+    stateless_tail: bytes
     def __init__(
         self,
         stateless_routes: dict[str, Route],

@@ -101,7 +101,7 @@ cdef class Router:
         self.max_batch = limits.batch_length
 
     def route(self, bytes body not None, Request request not None, bint answers_lists):
-        """A Reply, a RoutedCall, or for a batch the list of its messages."""
+        """A Reply, a RoutedCall, or for a batch the list of its messages. For the fuzzer."""
         return self.routed(body, request, answers_lists)
 
     cdef routed(self, bytes body, Request request, bint answers_lists):

@@ -19,8 +19,8 @@ from enum import Enum
 import msgspec
 
 from merganser.errors import ResultError
-from merganser.protocol.layouts import layout_of
-from merganser.protocol.values import encode_unknown
+from merganser.values.layouts import layout_of
+from merganser.values.encoding import encode_unknown
 
 from merganser.core.codec cimport encode
 

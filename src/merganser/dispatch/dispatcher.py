@@ -87,6 +87,12 @@ class Dispatcher(CompiledDispatcher[Run]):
             return self._guard.check(request)
         return None
 
+    async def identify_in_session(self, request: Request) -> None:
+        """A view's `authenticate` may look at its session, so it runs again once there is one."""
+        is_needed = request.auth is None or request.view is not None
+        if is_needed and (verdict := self.identify(request)) is not None:
+            await verdict
+
     async def serve(self, body: bytes, request: Request, way: Way) -> None:
         """All of it: identify, dispatch and reply."""
         reply: Reply | None
@@ -192,7 +198,7 @@ class Dispatcher(CompiledDispatcher[Run]):
         about, notify = self._catalog.about(run), run.extensions.notify_hooks
         session = run.session = self._around.facilities.sessions.initialize(run)
         await notify("on_session_create", session.id)
-        session.on_end = functools.partial(notify, "on_session_delete", session.id)
+        session.on_end += (functools.partial(notify, "on_session_delete", session.id),)
         version, identity = session.revision.version, self._around.results.identity
         return run.encode_result({"protocolVersion": version, "serverInfo": identity, **about})
 

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Awaitable
 from typing import Any, cast
 
-from merganser import failures
 from merganser.catalog.entry import Entry
 from merganser.contracts import Invocation, JsonObject, Method
 from merganser.dispatch.dispatcher import Views
-from merganser.extensions.call import Call
+from merganser.extensions.call import Call, tell_outcome
 from merganser.extensions.registry import Extensions
-from merganser.protocol.envelope import with_name
+from merganser.protocol.envelope import BY_NAME, with_name
 
 
 class MountedLayer:
@@ -34,7 +33,7 @@ class MountedLayer:
         observers = []
         try:
             for policy in extensions.policies:
-                observers.append(functools.partial(policy.after, policy.before(call)))
+                observers.append((policy, policy.before(call)))
             if extensions.intercepts:
                 result = run.encode_result(await extensions.chain(call))
             else:
@@ -44,11 +43,8 @@ class MountedLayer:
             outcome = run.error or error
             raise
         finally:
-            for observe in reversed(observers):
-                try:
-                    observe(outcome)
-                except Exception as error:
-                    failures.report("A policy's after()", error, debug=False)
+            for policy, token in reversed(observers):
+                tell_outcome(policy, token, outcome)
         return result
 
 
@@ -82,7 +78,7 @@ class _InnerCall(Call):
     def __init__(self, run: _InnerRun, entry: Entry) -> None:
         super().__init__(cast(Invocation, run), is_served=True)
         self._entry = entry
-        if self.method in ("tools/call", "prompts/get"):
+        if self.method in BY_NAME:
             self.name = entry.key
 
     @property

@@ -17,8 +17,8 @@ from merganser.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError
 from merganser.protocol import apps, revisions
 from merganser.protocol.capabilities import TASKS
 from merganser.protocol.envelope import quoted, read_params
-from merganser.protocol.peers import adopted_error
 from merganser.schema import SERVER_INFO_META_KEY
+from merganser.values.peers import adopted_error
 
 
 class _Reference(msgspec.Struct):
@@ -42,11 +42,8 @@ class _CompleteParams(msgspec.Struct):
 
 
 class CatalogMethods:
-    def __init__(
-        self, registry: Registry, guard: Guard, results: Results, instructions: str, debug: bool
-    ) -> None:
+    def __init__(self, registry: Registry, guard: Guard, results: Results, debug: bool) -> None:
         self._registry, self._guard, self._results = registry, guard, results
-        self._instructions = {"instructions": instructions} if instructions else {}
         self._debug = debug
         self.table: dict[str, Callable[[Run], Awaitable[bytes]]] = {
             **dict.fromkeys(registry.lists, self._list),
@@ -116,7 +113,7 @@ class CatalogMethods:
         if not isinstance(entry, Entry):
             raise MCPError(INVALID_PARAMS, f"Unknown {kind}: {quoted(name)}")
         if entry.scopes:
-            self._guard.authorize(run.call.request, entry)
+            self._guard.authorize(run.call.request, entry.scopes)
         return entry
 
     async def _list(self, run: Run) -> bytes:
@@ -149,4 +146,5 @@ class CatalogMethods:
                 extensions[capability.extension] = capability.describe()
         if extensions:
             capabilities.setdefault("extensions", {}).update(extensions)
-        return {"capabilities": capabilities, **self._instructions}
+        text = self._results.instructions
+        return {"capabilities": capabilities} | ({"instructions": text} if text else {})

@@ -13,7 +13,7 @@ from merganser.errors import (
     MissingCapabilityError,
     ToolError,
 )
-from merganser.protocol.envelope import quoted
+from merganser.protocol.envelope import BY_NAME, quoted
 from merganser.protocol.relay import is_relayed
 
 
@@ -40,6 +40,5 @@ def as_tool_result(run: Invocation, error: BaseException, debug: bool) -> dict[s
 
 def _report(call: RoutedCall, error: BaseException, debug: bool) -> str:
     # A URI holds a template's arguments, which stay out of the log.
-    named = call.method in ("tools/call", "prompts/get")
-    what = f"{call.method} {quoted(call.name)}" if named else quoted(call.method)
+    what = f"{call.method} {quoted(call.name)}" if call.method in BY_NAME else quoted(call.method)
     return failures.report(what, error, debug)

@@ -14,8 +14,8 @@ from merganser.core.codec import encode
 from merganser.errors import MCPError
 from merganser.limits import Limits
 from merganser.protocol.capabilities import fitted, questions_in
-from merganser.protocol.peers import adopted
 from merganser.schema import InputRequiredResult
+from merganser.values.peers import adopted
 
 
 def own_questions(result: InputRequiredResult, run: Invocation) -> JsonObject:

@@ -34,10 +34,11 @@ from merganser.limits import Limits
 from merganser.protocol.caller import ANONYMOUS, AuthResult
 from merganser.protocol.capabilities import takes_tasks
 from merganser.protocol.envelope import LOG_LEVELS, notification, parse
-from merganser.protocol.peers import adopted, adopted_error
 from merganser.protocol.tokens import Signer
 from merganser.schema import InputRequiredResult
+from merganser.signature.digits import with_digits
 from merganser.streams.hub import event_head
+from merganser.values.peers import adopted, adopted_error
 
 T = TypeVar("T")
 
@@ -140,7 +141,7 @@ class Run(CompiledRun):
         """Their JSON, as middleware left them. Those of a resource come from its URI."""
         if self._params is None or self.call.method == "resources/read":
             return self.call.arguments
-        return encode(self._params.get("arguments", {}))
+        return encode(with_digits(self._params.get("arguments", {}), self.call.arguments))
 
     @property
     def client_capabilities(self) -> JsonObject:

@@ -4,6 +4,7 @@ from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
+from merganser import failures
 from merganser.contracts import Invocation
 from merganser.core.run import CompiledCall
 from merganser.functions.context import Context
@@ -70,7 +71,14 @@ class Policy:
         try:
             result = await next(call)
         except BaseException as error:
-            self.after(token, error)
+            tell_outcome(self, token, call.error or error)
             raise
-        self.after(token, call.error)
+        tell_outcome(self, token, call.error)
         return result
+
+
+def tell_outcome(policy: Policy, token: Any, outcome: BaseException | None) -> None:
+    try:
+        policy.after(token, outcome)
+    except Exception as error:
+        failures.report("A policy's after()", error, debug=False)

@@ -3,6 +3,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 
+from merganser.budgets import holder_of
 from merganser.errors import TOO_MANY_REQUESTS, RefusalError
 from merganser.extensions.call import Call, Policy
 
@@ -13,7 +14,7 @@ MOST_CALLERS = 100_000
 class RateLimit(Policy):
     """A policy that allows each caller `calls` in `seconds`, on each worker.
 
-    A caller is an authenticated subject, or else a client's address.
+    A caller is an authenticated subject, or else a client's address. All of an IPv6 /64 is one.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class RateLimit(Policy):
         if not request.over_http and call.ctx.task_id is not None:
             return  # A durable task's run was paid for by the call that started it.
         auth = request.auth
-        caller = (auth is not None and auth.subject) or ((request.client or (None,))[0],)
+        caller = (auth is not None and auth.subject) or holder_of(request)
         if (bucket := buckets.get(caller)) is not None:
             buckets.move_to_end(caller)
         else:

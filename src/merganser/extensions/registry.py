@@ -3,7 +3,7 @@
 import copy
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias, TypeGuard, TypeVar, get_args
 
 from merganser.contracts import Invocation
@@ -17,6 +17,7 @@ from merganser.extensions.monitor import Monitor
 from merganser.functions.context import Context
 from merganser.protocol.envelope import parse, quoted
 from merganser.protocol.revisions import unknown_method
+from merganser.user_functions import settled
 
 T = TypeVar("T")
 
@@ -46,11 +47,6 @@ _BUILT_IN_NAMESPACES = frozenset(
         "tools",
     ]
 )
-
-
-async def settled(value: Awaitable[T] | T) -> T:
-    """What a user's `def` or `async def` gave."""
-    return await value if inspect.isawaitable(value) else value
 
 
 class Extensions:

@@ -20,10 +20,12 @@ from merganser.errors import INVALID_PARAMS, ArgumentError, MCPError
 from merganser.functions.context import Context
 from merganser.functions.dependencies import Depends, Overrides, Plan
 from merganser.functions.injection import Callee, Injector
+from merganser.protocol.caller import read_scopes
 from merganser.protocol.envelope import with_name
-from merganser.protocol.values import to_json_value
 from merganser.schema import Icon, MCPRequest
 from merganser.signature import inspect_handler
+from merganser.user_functions import is_async
+from merganser.values.encoding import to_json_value
 
 logger = logging.getLogger("merganser")
 
@@ -82,10 +84,6 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
 class Handler(CompiledFunction):
     presenter: Present
     """Its owner's, which makes a result of the function's value."""
@@ -112,7 +110,7 @@ class Handler(CompiledFunction):
             input_schema=cast(Any, options).get("input_schema"),
         )
         self.is_method = style.method
-        self.is_async = _is_async(function)
+        self.is_async = is_async(function)
         self.threaded = not (self.is_async or inline)
         self.function = function if self.is_async or not inline else _warn_once_if_slow(function)
         self.context_parameter = self.signature.injected.get("context")
@@ -199,15 +197,6 @@ class Handler(CompiledFunction):
             return self.signature.recover(raw)
         except ArgumentError as error:
             raise MCPError(INVALID_PARAMS, str(error)) from None
-
-
-def read_scopes(scopes: Iterable[str] | None) -> frozenset[str]:
-    found = frozenset(scopes.split() if isinstance(scopes, str) else scopes or ())
-    for scope in found:
-        # These are RFC 6749's rules, and they keep a scope from breaking out of its header.
-        if not (scope and scope.isascii() and scope.isprintable()) or set(scope) & set(' "\\'):
-            raise ValueError(f"{scope!r} is not a valid OAuth scope")
-    return found
 
 
 def _warn_once_if_slow(function: Callable[..., Any]) -> Callable[..., Any]:

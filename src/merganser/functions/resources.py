@@ -17,7 +17,6 @@ from merganser.functions.handler import (
     read_annotations,
 )
 from merganser.protocol import apps
-from merganser.protocol.peers import adopted
 from merganser.protocol.templates import UriTemplate
 from merganser.schema import (
     Annotations,
@@ -29,6 +28,7 @@ from merganser.schema import (
     ResourceInfo,
     ResourceTemplateInfo,
 )
+from merganser.values.peers import adopted
 
 _TEXT, _BINARY, _JSON = "text/plain", "application/octet-stream", "application/json"
 

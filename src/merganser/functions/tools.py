@@ -24,7 +24,6 @@ from merganser.functions.handler import (
 )
 from merganser.protocol.apps import tool_meta
 from merganser.protocol.capabilities import require_tasks
-from merganser.protocol.peers import with_peers
 from merganser.protocol.revisions import Revision
 from merganser.schema import (
     CallToolResult,
@@ -34,6 +33,7 @@ from merganser.schema import (
     ToolInfo,
 )
 from merganser.signature import inspect_output, output_for
+from merganser.values.peers import with_peers
 
 logger = logging.getLogger("merganser")
 

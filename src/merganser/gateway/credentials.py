@@ -1,10 +1,10 @@
 """The headers that the gateway sends on its own account, or for a caller."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias
 
 from merganser.protocol.caller import AuthResult
+from merganser.user_functions import settled
 
 Headers: TypeAlias = Mapping[str, str]
 HeadersFor: TypeAlias = Callable[[AuthResult], Headers | Awaitable[Headers]]
@@ -20,8 +20,7 @@ class Credentials:
     async def of(self, auth: AuthResult) -> Headers:
         if self._function is None:
             return self.fixed
-        made = self._function(auth)
-        return _checked(await made if inspect.isawaitable(made) else made)
+        return _checked(await settled(self._function(auth)))
 
 
 def _checked(headers: Headers) -> dict[str, str]:

@@ -10,7 +10,7 @@ def load_with_sse(load: Callable[[], Application]) -> Application:
     """Paths that the server has chosen for itself stay."""
     application = load()
     routes = application.service.routes
-    routes.add_sse(routes.sse or SsePaths(), application.service.path)
+    routes.add_sse(routes.sse or SsePaths())
     return application
 
 

@@ -26,16 +26,22 @@ from merganser.worker import Placement
 
 # On top of Limits.shutdown_seconds: for stopped calls to unwind, and the lifespan to close.
 _CLEAN_UP_SECONDS = 5
+# granian waits with poll(), which counts milliseconds in 31 bits.
+_LONGEST_WAIT = 24 * 24 * 3_600
 
 
 def granian_settings(limits: Limits) -> dict[str, Any]:
     return {
         "interface": Interfaces.ASGI,
         "loop": Loops.asyncio if sys.platform == "win32" else Loops.uvloop,
-        "workers_kill_timeout": limits.shutdown_seconds + _CLEAN_UP_SECONDS,
+        "workers_kill_timeout": _time_to_kill(limits.shutdown_seconds),
         "respawn_failed_workers": True,
         **CONNECTION_SETTINGS,
     }
+
+
+def _time_to_kill(to_stop: float) -> float:
+    return min(to_stop + _CLEAN_UP_SECONDS, _LONGEST_WAIT)
 
 
 def serve_http(load: Callable[[], Application], options: ServeOptions, file: str | None) -> None:
@@ -100,7 +106,7 @@ class _Monitor:
     def _announce(self, report: Ready) -> None:
         granian = self._granian
         to_stop = self._drain_seconds + report.shutdown_seconds
-        granian.workers_kill_timeout = to_stop + _CLEAN_UP_SECONDS
+        granian.workers_kill_timeout = _time_to_kill(to_stop)
         granian.frozen_seconds = report.frozen_seconds
         self._ready += 1
         rounds, rest = divmod(self._ready, granian.workers)

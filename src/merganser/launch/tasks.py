@@ -1,26 +1,21 @@
 """`merganser worker`: a process that runs durable tasks, and serves no requests."""
 
-import asyncio
 import contextlib
 import signal
-import sys
 
 from merganser.application import Application
 from merganser.launch.failures import explain
 from merganser.launch.logs import say
 from merganser.launch.options import LaunchError
+from merganser.loops import new_runner
 from merganser.worker import Placement
 
 
 def run_tasks(application: Application, redis_url: str | None) -> None:
     if not (redis_url or application.service.redis_url):
         raise LaunchError("A worker gets its tasks from Redis: give --redis or MERGANSER_REDIS_URL")
-    if sys.platform == "win32":
-        from asyncio import new_event_loop
-    else:
-        from uvloop import new_event_loop
     try:
-        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        with new_runner() as runner:
             runner.run(_run(application, Placement(redis_url, only_runs_tasks=True)))
     except Exception as error:
         raise LaunchError(explain(error)) from None

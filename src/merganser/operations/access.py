@@ -5,21 +5,16 @@ import logging
 import time
 from typing import Any
 
-import msgspec
-
-from merganser import limits
-from merganser.core.codec import Reply, exceeds_depth
+from merganser.core.codec import Reply, peek
 from merganser.core.request import Request
 from merganser.errors import HEADER_MISMATCH, MCPError
 from merganser.extensions.call import Call
 from merganser.extensions.monitor import ROUTE_KEY, Monitor
 from merganser.operations.outcomes import Refusal, outcome_of, refusal_in, refusal_of
-from merganser.protocol import envelope
+from merganser.protocol.envelope import BY_NAME
 
 logger = logging.getLogger("merganser.access")
 
-# A URI is left out unless it is registered, since it may hold a template's arguments.
-_NAMED = ("tools/call", "prompts/get")
 _LONGEST_VALUE = 300
 # Cutting out anything shorter would cut ordinary words.
 _SHORTEST_TOKEN = 8
@@ -27,7 +22,7 @@ _SHORTEST_TOKEN = 8
 
 class AccessLog(Monitor):
     def before(self, call: Call) -> tuple[Request, str, str | None, float]:
-        name = call.item or (call.name if call.method in _NAMED else None)
+        name = call.item or (call.name if call.method in BY_NAME else None)
         return call.request, call.method, name, time.perf_counter()
 
     def after(self, token: Any, outcome: BaseException | None) -> None:
@@ -63,15 +58,10 @@ def _milliseconds(seconds: float) -> float:
 
 def _asked_for(request: Request, body: bytes) -> tuple[str | None, str | None]:
     method, name = request.mcp_method, request.mcp_name
-    if method is None and body and not exceeds_depth(body, limits.DEEPEST_SAFE_NESTING):
-        try:
-            message = envelope.decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return None, None
+    if method is None and body:
+        message = peek(body)
         method, name = message.method, None if message.params is None else message.params.name
-    if not isinstance(method, str):
-        return None, None
-    return method, name if method in _NAMED and isinstance(name, str) else None
+    return method, name if method in BY_NAME and isinstance(name, str) else None
 
 
 def _explained(refusal: Refusal, request: Request) -> dict[str, Any]:

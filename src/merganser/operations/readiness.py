@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from merganser.user_functions import takes
+
 logger = logging.getLogger("merganser")
 
 
@@ -17,8 +19,8 @@ class Check:
             raise ValueError("A readiness check's timeout must be a positive number of seconds")
         self.function, self.seconds = function, seconds
         self.name: str = name or getattr(function, "__name__", type(function).__name__)
-        self.takes_lifespan = not _binds(function)
-        if self.takes_lifespan and not _binds(function, None):
+        self.takes_lifespan = not takes(function, arguments=0)
+        if self.takes_lifespan and not takes(function, arguments=1):
             raise TypeError("A readiness check takes nothing, or what the lifespan yielded")
 
 
@@ -94,11 +96,3 @@ def _on_own_thread(
 
 def _too_slow(check: Check) -> str:
     return f"it did not finish in {check.seconds:g} s"
-
-
-def _binds(function: Callable[..., Any], *arguments: object) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except TypeError:
-        return False
-    return True

@@ -6,13 +6,12 @@ import multiprocessing
 import os
 import shutil
 import sqlite3
-import stat
 import sys
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from merganser.cluster.directory import Directory
+from merganser.cluster.directory import Directory, is_private
 
 logger = logging.getLogger("merganser")
 
@@ -93,18 +92,12 @@ def _shared_file(server_name: str) -> Path | str:
     path = Path(f"{Directory(server_name, key).path}{_MARK}{parent_id}")
     for other in path.parent.glob(f"merganser*{_MARK}*"):
         with contextlib.suppress(OSError, ValueError, OverflowError):
-            if _is_private(other) and not _lives(int(other.name.rpartition("-")[2])):
+            if is_private(other) and not _lives(int(other.name.rpartition("-")[2])):
                 shutil.rmtree(other)
     path.mkdir(0o700, exist_ok=True)
-    if not _is_private(path):
+    if not is_private(path):
         raise PermissionError(f"{path} is not a private directory of this user")
     return path / "totals.sqlite"
-
-
-def _is_private(path: Path) -> bool:
-    found = path.lstat()
-    is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
-    return is_ours and not found.st_mode & 0o077
 
 
 def _lives(pid: int) -> bool:

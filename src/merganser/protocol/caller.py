@@ -15,6 +15,15 @@ def scope_set(scopes: Iterable[str] | str | None) -> frozenset[str]:
     return frozenset(scopes.split() if isinstance(scopes, str) else scopes or ())
 
 
+def read_scopes(scopes: Iterable[str] | str | None) -> frozenset[str]:
+    """Those that something demands, and that a refusal may so name in a header."""
+    for scope in (found := scope_set(scopes)):
+        # These are RFC 6749's rules, and they keep a scope from breaking out of its header.
+        if not (scope and scope.isascii() and scope.isprintable()) or set(scope) & set(' "\\'):
+            raise ValueError(f"{scope!r} is not a valid OAuth scope")
+    return found
+
+
 @dataclass(frozen=True, slots=True, init=False)
 class AuthResult:
     """A caller, or a refusal. Immutable, since verifiers hand one object to many requests.

@@ -12,7 +12,10 @@ SAMPLE = "sampling/createMessage"
 TOOL_BLOCKS = frozenset({"tool_use", "tool_result"})
 TASKS = "io.modelcontextprotocol/tasks"
 TASK_METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
+UNFINISHED = ("working", "input_required")
+"""The statuses of a task that has not ended."""
 _CAPABILITY = {SAMPLE: "sampling", "roots/list": "roots", ELICIT: "elicitation"}
+ASKS = tuple(_CAPABILITY)
 
 
 def questions_in(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

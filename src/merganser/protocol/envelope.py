@@ -14,6 +14,8 @@ from merganser.errors import MCPError
 T = TypeVar("T")
 
 LOG_LEVELS: tuple[str, ...] = get_args(schema.LogLevel)
+BY_NAME = ("tools/call", "prompts/get")
+"""The methods whose item has a name, which unlike a URI never holds an argument."""
 
 _NOTHING = Raw()
 _NO_ARGUMENTS = Raw(b"{}")
@@ -78,6 +80,20 @@ def repair(body: bytes) -> bytes:
     return mended.lstrip(codecs.BOM_UTF8) if mended.startswith(codecs.BOM_UTF8) else mended
 
 
+def peek(body: bytes) -> Envelope:
+    """As the router reads it, but what the router would refuse is None."""
+    try:
+        message = decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return Envelope(id=None) if (repaired := repair(body)) == body else peek(repaired)
+    if type(message.id) not in (str, int):
+        is_whole = type(message.id) is float and message.id.is_integer()
+        message.id = int(message.id) if is_whole else None
+    if type(message.method) is not str:
+        message.method = None
+    return message
+
+
 @functools.cache
 def _first(count: int) -> type[Struct]:
     """The start of an array. Decoding skips the rest, where a list would build every item."""
@@ -111,7 +127,7 @@ def meta_in(body: bytes) -> dict[str, Any]:
 
 def with_name(params: dict[str, Any], method: str | None, name: str) -> dict[str, Any]:
     """The params as a mounted server knows them: without its prefix."""
-    return params | {"name": name} if method in ("tools/call", "prompts/get") else params
+    return params | {"name": name} if method in BY_NAME else params
 
 
 def parse_error(cause: Exception) -> MCPError:
@@ -151,6 +167,10 @@ def bad_metadata(key: str, expected: str) -> MCPError:
 
 def notification(method: str, params: object = None) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "method": method, "params": {} if params is None else params}
+
+
+def cancellation(request_id: object) -> dict[str, Any]:
+    return notification("notifications/cancelled", {"requestId": request_id})
 
 
 def read_params(params: dict[str, Any], shape: type[T]) -> T:

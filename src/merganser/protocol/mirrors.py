@@ -13,7 +13,7 @@ from merganser.limits import DEEPEST_SAFE_NESTING
 from merganser.protocol.envelope import parse, quoted
 
 KEYWORD = "x-mcp-header"
-_TOKEN = r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+"
+HEADER_NAME = r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+"
 _PRINTABLE = re.compile(r"[\t -~]*")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _OPENING, _CLOSING = "=?base64?", "?="
@@ -75,6 +75,18 @@ def check_parameters(
             raise mismatch(header, sent, value)
 
 
+def headers_for(
+    mirrors: tuple[Mirror, ...], arguments: msgspec.Raw, exceeds_depth: DepthCheck
+) -> dict[str, str]:
+    """What a client has to send with these arguments."""
+    decoded = parse(arguments)
+    return {
+        header: wrap(value) if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for header, path in mirrors
+        if isinstance(value := _value_at(decoded, path, exceeds_depth), str | int | float)
+    }
+
+
 def _value_at(value: Any, path: tuple[str, ...], exceeds_depth: DepthCheck) -> Any:
     for key in path:
         if isinstance(value, str):
@@ -111,7 +123,7 @@ def find(input_schema: Mapping[str, Any]) -> tuple[Mirror, ...]:
         if not path:
             raise TypeError(f"Header {name!r} must be on a parameter or a field of one")
         where = f"Header {name!r} of parameter {'.'.join(path)!r}"
-        if not isinstance(name, str) or not re.fullmatch(_TOKEN, name):
+        if not isinstance(name, str) or not re.fullmatch(HEADER_NAME, name):
             raise TypeError(f"{where} is not a valid HTTP header name")
         if schema.get("type") not in ("string", "integer", "boolean"):
             raise TypeError(f"{where} needs a str, int or bool")

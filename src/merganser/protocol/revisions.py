@@ -5,7 +5,7 @@ from typing import Protocol
 import msgspec
 
 from merganser import errors
-from merganser.errors import MCPError, RefusalError
+from merganser.errors import RESOURCE_NOT_FOUND, MCPError, RefusalError
 from merganser.protocol.envelope import bad_metadata, quoted
 from merganser.protocol.mirrors import mismatch
 
@@ -30,7 +30,7 @@ class Revision(msgspec.Struct, frozen=True, eq=False):
     sampling_features: bool = False
     """Whether a client says which of tools and context its sampling has."""
     primes_streams: bool = False
-    resource_not_found: int = -32002
+    resource_not_found: int = RESOURCE_NOT_FOUND
 
 
 _BASIC = frozenset({"text", "image", "resource"})

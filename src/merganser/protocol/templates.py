@@ -43,8 +43,6 @@ class UriTemplate:
         self.prefixes = tuple({form.prefix for form in (*self._forms, *self._normal_forms)})
         """A URI that matches starts with one of these, as it is or once it is normalised."""
         self.names, self.query_names = self._forms[0].names, self._forms[0].query_names
-        always = set(self._forms[-1].names) - set(self.query_names)
-        self.optional_names = tuple(name for name in self.names if name not in always)
 
     @functools.cached_property
     def _plain(self) -> re.Pattern[str] | None:

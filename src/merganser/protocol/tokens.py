@@ -12,13 +12,13 @@ _VERSION = "1"
 _SIGNATURE_BYTES = 18
 
 
-def _to_base64(data: bytes) -> str:
+def to_base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
 def _signature(key: bytes, binding: bytes, signed: str) -> str:
     message = b"%d:%b%b" % (len(binding), binding, signed.encode())
-    return _to_base64(hmac.digest(key, message, "sha256")[:_SIGNATURE_BYTES])
+    return to_base64(hmac.digest(key, message, "sha256")[:_SIGNATURE_BYTES])
 
 
 def _mark(key: bytes, data: bytes) -> bytes:
@@ -33,7 +33,7 @@ class Signer:
         self._keys = keys
 
     def seal(self, payload: bytes, binding: bytes, version: str = _VERSION) -> str:
-        signed = f"{version}.{_to_base64(payload)}"
+        signed = f"{version}.{to_base64(payload)}"
         return f"{signed}.{_signature(self._keys()[0], binding, signed)}"
 
     def open(self, token: str, binding: bytes, version: str = _VERSION) -> bytes | None:

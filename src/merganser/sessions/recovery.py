@@ -132,7 +132,7 @@ class Recovery:
                     session.restore(session.keeper.contents, auth)
                 request.session = session
                 await notify("on_session_create", session_id)
-                session.on_end = functools.partial(notify, "on_session_delete", session_id)
+                session.on_end += (functools.partial(notify, "on_session_delete", session_id),)
                 sessions.add(session)
             finally:
                 if session_id not in sessions.by_id:

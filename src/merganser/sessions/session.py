@@ -61,7 +61,7 @@ class Session:
         self.log_level = "info"
         self.last_used = clock.now
         self.expires = True
-        self.on_end: Callable[[], Awaitable[None]] | None = None
+        self.on_end: tuple[Callable[[], Awaitable[None] | None], ...] = ()
         self.calls: dict[object, Invocation] = {}
         self.asks = OpenAsks()
         self.listener = Listener(hub, holder, functools.partial(evict, self))

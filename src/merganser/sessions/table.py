@@ -25,6 +25,7 @@ from merganser.sessions.records import Keeper, StateWriter
 from merganser.sessions.room import Room
 from merganser.sessions.session import Session
 from merganser.streams.hub import RESOURCE, Hub
+from merganser.user_functions import settled
 
 logger = logging.getLogger("merganser")
 
@@ -157,9 +158,9 @@ class Sessions:
         session.listener.close()
         if session.has_streams:
             session.streams.close()
-        if session.on_end is not None:
+        for end in reversed(session.on_end):
             try:
-                await session.on_end()
+                await settled(end())
             except BaseException as error:
                 failures.as_refusal("An on_session_delete hook", error, debug=False)
 

@@ -107,7 +107,7 @@ class Decoder:
         arguments = self._strict(raw)
         if not self._by_shape and (not self._spelling or self._spelling.passes(raw)):
             return arguments
-        reading = Reading(work=Work(len(raw)))
+        reading = Reading(work=Work(raw))
         problems: list[Problem] = []
         for field in self._by_shape:
             if type(part := getattr(arguments, field.name)) is msgspec.Raw:
@@ -121,7 +121,7 @@ class Decoder:
         return arguments
 
     def recover(self, raw: Json, reading: Reading | None = None) -> dict[str, Any]:
-        reading = reading or Reading(text=self._text, work=Work(len(raw)))
+        reading = reading or Reading(text=self._text, work=Work(raw))
         given, values, problems = parse(raw), {}, []
         try:
             try:

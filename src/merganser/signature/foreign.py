@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from decimal import Decimal
 from types import GenericAlias
 from typing import Any
 
 import msgspec
 
+from merganser.signature.digits import TOO_MANY_DIGITS
 from merganser.signature.hints import annotations
 from merganser.signature.markers import refuse_foreign, refuse_within
 from merganser.signature.scalars import naive_pattern
@@ -101,13 +103,17 @@ def _mixes_text(part: Any) -> bool:
     return {"str", "bytes"} <= {choice["type"] for choice in choices if type(choice) is dict}
 
 
-def _adjusted(part: Any, large: bool) -> Any:
-    """A copy of a core schema. If `large`, collections stop at an error, and count hashes."""
+def _adjusted(part: Any, large: bool, exact: bool) -> Any:
+    """A copy of a core schema.
+
+    If `large`, collections stop at an error, and count hashes. If `exact`, a Decimal is refused
+    that has lost digits, since pydantic reads a JSON number as a float first.
+    """
     if type(part) is list or type(part) is tuple:
-        return type(part)(_adjusted(inner, large) for inner in part)
+        return type(part)(_adjusted(inner, large, exact) for inner in part)
     if type(part) is not dict:
         return part
-    copy = {k: _adjusted(v, large) if _is_schema(part, k) else v for k, v in part.items()}
+    copy = {k: _adjusted(v, large, exact) if _is_schema(part, k) else v for k, v in part.items()}
     if _mixes_text(part):
         copy["choices"] = [c for c in copy["choices"] if type(c) is tuple or c["type"] != "bytes"]
     if large and part.get("type") in _COLLECTIONS:
@@ -117,7 +123,19 @@ def _adjusted(part: Any, large: bool) -> Any:
             count = {"type": "no-info", "function": _count_hash}
             if key == "items_schema" or inner["type"] != "any":
                 copy[key] = {"type": "function-after", "function": count, "schema": inner}
+    if exact and part.get("type") == "decimal":
+        named = {"ref": copy.pop("ref")} if "ref" in copy else {}
+        check = {"type": "no-info", "function": _unrounded}
+        return {"type": "function-after", "function": check, "schema": copy, **named}
     return copy
+
+
+def _unrounded(number: Decimal) -> Decimal:
+    _work.get().spend(3)
+    parsed = float(number) if number.is_finite() else 0
+    if Decimal(str(parsed)) == number != _work.get().as_written(parsed):
+        raise ValueError(TOO_MANY_DIGITS)
+    return number
 
 
 def _count_hash(item: Any) -> Any:
@@ -138,9 +156,9 @@ class Foreign(Shape):
             )
         except Exception as error:
             raise TypeError(f"pydantic cannot describe it: {error}") from error
-        self._validators: dict[tuple[bool, bool], Any] = {}
+        self._validators: dict[tuple[bool, bool, bool], Any] = {}
         self._other_keys: set[str] = set()
-        self._loose = False
+        self._loose = self._has_decimals = False
         for part in () if output else _parts(self._adapter.core_schema):
             self._study(part)
         screen = None if output else Screen(dict(self._schema))
@@ -161,6 +179,7 @@ class Foreign(Shape):
             refuse_within(annotations(part["cls"]).get(name))
             refuse_foreign([info, info.default, *info.metadata])
         kind = part.get("type")
+        self._has_decimals |= kind == "decimal"
         if kind in ("function-before", "function-wrap") and "schema" in part:
             self._loose |= part["schema"]["type"].startswith(("model", "dataclass", "typed-dict"))
         self._loose |= part.get("custom_init") is True
@@ -175,26 +194,27 @@ class Foreign(Shape):
             self._other_keys.update(getattr(part.get("cls"), "__annotations__", ()))
             self._other_keys.update(getattr(part.get("cls"), "__pydantic_fields__", ()))
 
-    def _validator(self, many: bool, large: bool) -> Any:
+    def _validator(self, many: bool, large: bool, exact: bool = False) -> Any:
         import pydantic
         from pydantic_core import SchemaValidator
 
         listed: Any = GenericAlias(list, self._annotation)
         adapter = pydantic.TypeAdapter(listed) if many else self._adapter
-        if large or any(map(_mixes_text, _parts(adapter.core_schema))):
+        if large or exact or any(map(_mixes_text, _parts(adapter.core_schema))):
             # An older pydantic's models always use their own validators.
             with suppress(Exception):
-                return SchemaValidator(_adjusted(adapter.core_schema, large), _use_prebuilt=False)
+                schema = _adjusted(adapter.core_schema, large, exact)
+                return SchemaValidator(schema, _use_prebuilt=False)
         return adapter.validator
 
     def _validate(self, json: bytes, reading: Reading, many: bool = False) -> Any:
         # As JSON, or a strict model would refuse the only form that a date can arrive in.
         work = reading.work
         work.spend(2 + len(json) // 100 + json.count(b"{") * 4 // 7)
-        key = many, work.size > LARGE
+        key = many, work.size > LARGE, self._has_decimals and bool(work.written())
         if key not in self._validators:
             self._validators[key] = self._validator(*key)
-        if not key[1]:
+        if not (key[1] or key[2]):
             return self._validators[key].validate_json(json)
         token = _work.set(work)
         try:
@@ -251,7 +271,8 @@ class Foreign(Shape):
         return super().read_json(json, reading) if found is None else found
 
     def one_step_reader(self) -> Callable[[bytes], Any] | None:
-        return None if self._screen else self._validator(many=False, large=False).validate_json
+        needs_more = self._screen or self._has_decimals
+        return None if needs_more else self._validator(many=False, large=False).validate_json
 
     def read_array(self, json: Json, reading: Reading) -> list[Any] | None:
         found: list[Any] | None = self._clean(json, reading, True)

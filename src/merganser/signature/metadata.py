@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from merganser.protocol.values import to_json_value
 from merganser.signature.schemas import Schema
+from merganser.values.encoding import to_json_value
 
 _LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "tz")
 _DOCUMENTATION = ("title", "description", "examples")

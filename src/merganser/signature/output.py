@@ -10,14 +10,14 @@ from typing import Any, ForwardRef, Literal, get_args, get_origin
 import msgspec
 
 from merganser.core.writer import Writer
-from merganser.protocol.peers import our_class
-from merganser.protocol.values import encode_unknown
 from merganser.schema import CallToolResult, ContentBlock, InputRequiredResult
 from merganser.signature import hints
 from merganser.signature.build import Builder, is_union
 from merganser.signature.rules import rule_for
 from merganser.signature.schemas import Definitions, Schema, any_of
 from merganser.signature.supplied import lenient_with
+from merganser.values.encoding import encode_unknown
+from merganser.values.peers import our_class
 
 _WHOLE_RESULTS = (CallToolResult, InputRequiredResult)
 

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from merganser.protocol import mirrors
-from merganser.protocol.values import to_json_value
 from merganser.signature.containers import Row
 from merganser.signature.scalars import Choice
 from merganser.signature.schemas import Definitions, Schema
@@ -24,6 +23,7 @@ from merganser.signature.shape import (
     show,
     suggestion,
 )
+from merganser.values.encoding import to_json_value
 
 
 class Field(msgspec.Struct):

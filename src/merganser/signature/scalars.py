@@ -13,9 +13,10 @@ from uuid import UUID
 
 import msgspec
 
-from merganser.protocol.values import to_json_value
+from merganser.signature.digits import TOO_MANY_DIGITS
 from merganser.signature.schemas import Definitions, Schema, enum_of
 from merganser.signature.shape import Misfit, Reading, Shape, show, suggestion, unquote
+from merganser.values.encoding import to_json_value
 
 _BASE64 = {
     "type": "string",
@@ -122,7 +123,7 @@ class Scalar(Shape):
         if reading.lenient:
             reading.work.spend(3 + (len(value) // 16 if type(value) is str else 0))
             with suppress(ValueError):
-                return msgspec.convert(_coerce(value, self.kind, reading.text), self.kind)
+                return msgspec.convert(_coerce(value, self.kind, reading), self.kind)
         raise self.refuse(value)
 
     def read_many(self, values: list[Any], reading: Reading) -> list[Any] | None:
@@ -134,9 +135,9 @@ class Scalar(Shape):
         return super().read_many(values, reading)
 
 
-def _coerce(value: Any, kind: type, text: bool) -> Any:
+def _coerce(value: Any, kind: type, reading: Reading) -> Any:
     if type(value) is str:
-        if kind is bool and text and value in ("0", "1"):
+        if kind is bool and reading.text and value in ("0", "1"):
             return value == "1"
         if kind is bool or kind is type(None):
             return unquote(value.lower())
@@ -149,8 +150,9 @@ def _coerce(value: Any, kind: type, text: bool) -> Any:
         if kind in (datetime.datetime, datetime.time) and (hm := re.fullmatch(_NO_SECONDS, value)):
             return f"{hm[1]}:00{hm[2] or ''}"
     if kind is int and type(value) is float:
-        written = Decimal(str(value))
-        if abs(value) < _EXACT_IN_A_FLOAT or not _may_be_rounded(written):
+        if abs(value) < _EXACT_IN_A_FLOAT:
+            return _whole(Decimal(value))
+        if (written := _exactly(value, reading)) is not None:
             return _whole(written)
     return value
 
@@ -159,8 +161,11 @@ def _whole(number: Decimal) -> int | None:
     return int(number) if number == number.to_integral_value() else None
 
 
-def _may_be_rounded(parsed_float: Decimal) -> bool:
-    return len(parsed_float.normalize().as_tuple().digits) > _DIGITS_IN_A_FLOAT
+def _exactly(parsed: float, reading: Reading) -> Decimal | None:
+    """None if it may have been rounded, here or by the client."""
+    number = Decimal(str(parsed))
+    is_short = len(number.normalize().as_tuple().digits) <= _DIGITS_IN_A_FLOAT
+    return number if is_short and number == reading.work.as_written(parsed) else None
 
 
 class Exact(Shape):
@@ -175,9 +180,9 @@ class Exact(Shape):
         reading.work.spend(3 if type(value) is float else 1)
         if type(value) not in (str, int, float) or not _is_decimal(str(value)):
             raise self.refuse(value)
-        number = Decimal(str(value))
-        if type(value) is float and _may_be_rounded(number):
-            raise Misfit("has too many digits for a JSON number; send it as a string")
+        number = _exactly(value, reading) if type(value) is float else Decimal(value)
+        if number is None:
+            raise Misfit(TOO_MANY_DIGITS)
         return number
 
 

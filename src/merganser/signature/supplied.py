@@ -10,11 +10,11 @@ import msgspec
 from merganser.core.codec import encode, exceeds_depth
 from merganser.errors import ArgumentError, ResultError
 from merganser.limits import MIB
-from merganser.protocol.values import to_json_value
 from merganser.signature.schemas import Schema
 from merganser.signature.screens import Screen
 from merganser.signature.shape import MOST_PROBLEMS, Misfit, Problem, cut, show, suggestion, unquote
 from merganser.signature.work import LEAST_STEPS, Work
+from merganser.values.encoding import to_json_value
 
 logger = logging.getLogger("merganser")
 

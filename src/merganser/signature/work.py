@@ -6,12 +6,14 @@ A step is about a microsecond of Python. What msgspec decodes in one pass is not
 import re
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from merganser.errors import ArgumentError
 from merganser.limits import KIB
+from merganser.signature.digits import long_numbers
 
 # Up to this size even quadratic work in C is brief.
 LARGE = 64 * KIB
@@ -24,14 +26,31 @@ _WIDE_RANGE = r"-(?:[^\0-\xff]|\\[uUN])"
 
 
 class Work(msgspec.Struct):
-    size: int = 0  # Of the JSON being read.
+    json: bytes | msgspec.Raw = b""  # What is being read.
     steps: int = 0
     by_hash: dict[int, set[Any]] = msgspec.field(default_factory=dict)
     meant: dict[tuple[Any, str], list[str]] = msgspec.field(default_factory=dict)
+    long_numbers: dict[float, bytes] | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.json)
+
+    def written(self) -> dict[float, bytes]:
+        if self.long_numbers is None:
+            self.long_numbers = long_numbers(self.json)
+        return self.long_numbers
+
+    def as_written(self, number: float) -> Decimal:
+        """With the digits that parsing has dropped, if there were any."""
+        text = self.written().get(abs(number))
+        if text is None:
+            return Decimal(str(number))
+        return Decimal(text.decode()).copy_sign(Decimal(number))
 
     def spend(self, steps: int, cure: str = "") -> None:
         self.steps += steps
-        if self.steps > LEAST_STEPS and self.steps * BYTES_FOR_A_STEP > self.size:
+        if self.steps > LEAST_STEPS and self.steps * BYTES_FOR_A_STEP > len(self.json):
             limit = max(LEAST_STEPS, self.size // BYTES_FOR_A_STEP)
             raise ArgumentError(
                 f"Invalid arguments: reading them passes the work limit of {limit:,} steps. "

@@ -347,6 +347,11 @@ class Listener:
         self._awake = bool(chunk and self.pending)
         return chunk
 
+    def take_with_gap(self, framing: Framing) -> bytes:
+        """For a reader that goes on after it has lost events."""
+        news = self.take(framing)
+        return news + self.after_gap(framing) if self.lost else news
+
     def after_gap(self, framing: Framing) -> bytes:
         """What to send a reader that missed it knows not what."""
         self.lost = False

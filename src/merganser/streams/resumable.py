@@ -18,6 +18,7 @@ from merganser.core.codec import Reply, encode, error_reply, one_line
 from merganser.core.ring import Framing
 from merganser.errors import MCPError, RefusalError
 from merganser.limits import KIB, Limits
+from merganser.protocol.tokens import to_base64
 from merganser.streams.hub import GAP_NOTICE, Listener
 
 # A format version, the stream's number and the event's. Stream 0 is the one opened by GET.
@@ -48,7 +49,7 @@ class Stream:
     ) -> None:
         start = b"1"
         if call_id is not None and len(call_id) <= _LONGEST_CALL_ID:
-            start = b"2." + base64.urlsafe_b64encode(call_id).rstrip(b"=")
+            start = b"2." + to_base64(call_id).encode()
         self.framing = Framing(b"\ndata: ", b"\n\n", label=b"id: %b.%d." % (start, number))
         self.number = number
         self.sink: EventSink | None = None

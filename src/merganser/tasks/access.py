@@ -5,7 +5,6 @@ import msgspec
 from merganser.auth.guard import Guard
 from merganser.catalog.registry import Registry
 from merganser.contracts import Invocation
-from merganser.core.entry import CompiledEntry
 from merganser.tasks.records import Record
 
 
@@ -17,11 +16,9 @@ class Access(msgspec.Struct, frozen=True):
         """False if the task is to seem absent. Raises if the caller lacks the tool's scopes."""
         if record.principal != run.auth.subject:
             return False
-        entry: CompiledEntry | None = self.registry.tools.items.get(record.tool or "")
-        if entry is None:  # The tool has been removed. What it needed then still holds.
-            entry = CompiledEntry()
-            entry.scopes = record.scopes
-        if not entry.shows(run.auth):
+        entry = self.registry.tools.items.get(record.tool or "")
+        if entry is not None and not entry.shows(run.auth):
             return False
-        self.guard.authorize(run.call.request, entry)
+        # If the tool has been removed, what it needed then still holds.
+        self.guard.authorize(run.call.request, (entry or record).scopes)
         return True

@@ -7,6 +7,7 @@ import msgspec
 
 from merganser.contracts import JsonObject
 from merganser.core.codec import Reply
+from merganser.protocol.capabilities import UNFINISHED
 from merganser.protocol.envelope import parse
 from merganser.streams import hub
 
@@ -39,7 +40,7 @@ class Record(msgspec.Struct, tag_field="version", tag=1):
 
     @property
     def ended(self) -> bool:
-        return self.task["status"] not in ("working", "input_required")
+        return self.task["status"] not in UNFINISHED
 
 
 def timestamp() -> str:

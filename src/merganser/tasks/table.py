@@ -24,7 +24,7 @@ from merganser.protocol.capabilities import TASK_METHODS, require_tasks
 from merganser.protocol.envelope import read_params
 from merganser.protocol.ids import Ids
 from merganser.streams import hub
-from merganser.tasks import peers
+from merganser.tasks import remote
 from merganser.tasks.access import Access
 from merganser.tasks.records import NO_WORKER, Order, Record
 from merganser.tasks.task import Task
@@ -162,7 +162,7 @@ class Tasks:
             elif owner is None or owner == self._ids.worker or self._cluster is None:
                 record = await self._describe_own(order)
             else:
-                record = await peers.describe(self._cluster, owner, order)
+                record = await remote.describe(self._cluster, owner, order)
         return record if record is not None and self._may_read(run, record) else None
 
     async def _describe_own(self, order: Order) -> Record | None:
@@ -182,7 +182,7 @@ class Tasks:
             elif (task := self.by_id.get(order.task_id)) is not None:
                 task.obey(order)
             elif owner is not None and owner != self._ids.worker and self._cluster is not None:
-                await peers.tell(self._cluster, owner, order)
+                await remote.tell(self._cluster, owner, order)
 
     async def serve_peer(self, request: bytes, send: Send) -> None:
         order = msgspec.json.decode(request, type=Order)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from merganser.core.codec import encode
-from merganser.extensions.registry import settled
 from merganser.protocol.envelope import parse, quoted
+from merganser.user_functions import settled
 
 Answers: TypeAlias = Iterable[Any] | Callable[[str, dict[str, Any]], Any]
 

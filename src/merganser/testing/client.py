@@ -12,7 +12,7 @@ from merganser import schema
 from merganser.errors import METHOD_NOT_FOUND, MCPError
 from merganser.functions.dependencies import Overrides
 from merganser.protocol.caller import AuthResult
-from merganser.protocol.capabilities import TASK_METHODS, TASKS
+from merganser.protocol.capabilities import TASK_METHODS, TASKS, UNFINISHED
 from merganser.protocol.envelope import notification
 from merganser.protocol.revisions import NEWEST, REVISIONS
 from merganser.server import MCPServer, application_of
@@ -288,7 +288,7 @@ class AsyncClient:
     async def _follow(self, task: dict[str, Any]) -> dict[str, Any]:
         which = {"taskId": task["taskId"]}
         try:
-            while task["status"] in ("working", "input_required"):
+            while task["status"] in UNFINISHED:
                 if asks := task.get("inputRequests"):
                     answers = {"inputResponses": await self._answer_all(asks)}
                     await self.request("tasks/update", which | answers)

@@ -12,6 +12,7 @@ from merganser.application import Application
 from merganser.core.codec import encode
 from merganser.core.request import Request
 from merganser.errors import MCPError
+from merganser.loops import keep
 from merganser.protocol.caller import AuthResult
 from merganser.protocol.envelope import notification, parse
 from merganser.testing.answers import Script
@@ -109,9 +110,7 @@ class Wire:
             if pending is not None and not pending.done():
                 pending.set_result(message)
         elif "id" in message:
-            task = asyncio.create_task(self._answer(message))
-            self._answering.add(task)
-            task.add_done_callback(self._answering.discard)
+            keep(self._answering, asyncio.create_task(self._answer(message)))
         else:
             self._on_notification(message["method"], message.get("params") or {})
 

@@ -9,8 +9,9 @@ from merganser.contracts import Answer, Invocation, Sink, Way
 from merganser.core.codec import Reply, encode, one_line
 from merganser.core.request import Request
 from merganser.core.ring import Framing
+from merganser.loops import keep
 from merganser.protocol.caller import AuthResult
-from merganser.protocol.envelope import notification
+from merganser.protocol.envelope import cancellation
 from merganser.sessions.session import Session
 from merganser.worker import Worker
 
@@ -23,7 +24,7 @@ class Pipe(Protocol):
 class Connection(Way, Sink):
     prefix = b""
     suffix = b"\n"
-    streams = True
+    streams = has_one_caller = True
 
     def __init__(
         self,
@@ -46,10 +47,7 @@ class Connection(Way, Sink):
         else:
             self._worker.service.extensions.refused(Request(), message)
             work = self.finish(message)
-        task = self._worker.loop.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        return task
+        return keep(self.tasks, self._worker.loop.create_task(work))
 
     async def opened(self) -> None:
         """What follows `initialize` depends on it, and so waits for its end."""
@@ -81,8 +79,7 @@ class Connection(Way, Sink):
             self._open.set()
         elif run.is_subscription and not run.cancelled:
             # With no stream to close, this is how a server says that it has ended one.
-            ended = notification("notifications/cancelled", {"requestId": run.call.id})
-            await self.emit(encode(ended))
+            await self.emit(encode(cancellation(run.call.id)))
 
     def adopt(self, session: contracts.Session) -> None:
         assert isinstance(session, Session)
@@ -104,8 +101,5 @@ class Connection(Way, Sink):
         listener, framing = session.listener, Framing(self.prefix, self.suffix)
         while not listener.closed:
             await listener.wait()
-            frames = listener.take(framing)
-            if listener.lost:
-                frames += listener.after_gap(framing)
-            if frames:
+            if frames := listener.take_with_gap(framing):
                 await self.write(frames)

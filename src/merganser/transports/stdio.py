@@ -17,6 +17,7 @@ from merganser.core.codec import Reply, error_reply, id_in, one_line
 from merganser.dispatch.unsent import in_place_of
 from merganser.errors import RefusalError
 from merganser.limits import KIB, LARGE_REPLY_BYTES, MIB, SMALL_BODY_BYTES
+from merganser.loops import new_runner
 from merganser.protocol.caller import AuthResult
 from merganser.transports.connection import Connection
 from merganser.worker import Placement, Worker
@@ -54,11 +55,7 @@ def claim_pipes() -> tuple[int, int]:
 
 
 def serve(application: Application, placement: Placement, auth: AuthResult | None) -> None:
-    if sys.platform == "win32":
-        from asyncio import new_event_loop
-    else:
-        from uvloop import new_event_loop
-    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+    with new_runner() as runner:
         runner.run(_serve_until_signalled(application, placement, auth))
 
 

@@ -7,8 +7,7 @@ from merganser.catalog.sampling import to_messages
 from merganser.contracts import Invocation
 from merganser.errors import AskError
 from merganser.extensions.capability import Capability
-
-_ASKS = ("sampling/createMessage", "roots/list", "elicitation/create")
+from merganser.protocol.capabilities import ASKS
 
 
 class _Asker:
@@ -66,7 +65,7 @@ class ServerRequests(_Asker):
         self, method: str, params: Mapping[str, Any] | None = None, timeout: float | None = None
     ) -> dict[str, Any]:
         run = self._running()
-        if run.session is None and method not in _ASKS:
+        if run.session is None and method not in ASKS:
             raise AskError(
                 f"On {run.call.revision.version} a server cannot send a request such as {method}. "
                 "Use sampling, roots or elicitation, or take the value as an argument."
@@ -86,7 +85,7 @@ class Capabilities:
         self.sampling = Sampling(running)
         self.roots = Roots(running)
         self.elicitation = Elicitation(running)
-        self.server = self._server_requests = ServerRequests(running)
+        self.server = self._server_requests = ServerRequests(running)  # Duck has both names.
 
     def get(self, name: str, default: Any = None) -> Any:
         return getattr(self, name, default)

@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from merganser.protocol.caller import scope_set
-from merganser.web.table import AsgiApp, Message, Route, method_set
+from merganser.asgi import AsgiApp, Message
+from merganser.protocol.caller import read_scopes
+from merganser.user_functions import takes
+from merganser.web.table import Route, method_set
 
 Names = Iterable[str] | str | None
 
@@ -13,13 +15,13 @@ Names = Iterable[str] | str | None
 def make_route(path: str, target: Callable[..., Any], methods: Names, scopes: Names) -> Route:
     if not callable(target):
         raise TypeError("A route needs a function of the request, or an ASGI application")
-    needed = None if scopes is None else scope_set(scopes)
+    needed = None if scopes is None else read_scopes(scopes)
     allowed = None if methods is None else method_set(methods)
-    if _takes(target, arguments=3) and not _takes(target, arguments=1):
+    if takes(target, arguments=3) and not takes(target, arguments=1):
         if "{" in path:
             raise ValueError(f"{path}: an application gets every path below its own, unparsed")
         return Route(path, target, allowed, needed, takes_subpaths=True)
-    if not _takes(target, arguments=1):
+    if not takes(target, arguments=1):
         raise TypeError(
             f"The handler of {path} must take one argument, the request. "
             "Path parameters are in request.path_params."
@@ -31,14 +33,6 @@ def make_route(path: str, target: Callable[..., Any], methods: Names, scopes: Na
 
     pattern, _, converters = compile_path(path.rstrip("/"))
     return Route(path, app, allowed, needed, pattern=pattern, converters=converters)
-
-
-def _takes(function: Callable[..., Any], arguments: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(arguments))
-    except TypeError:
-        return False
-    return True
 
 
 def _as_app(handler: Callable[..., Any]) -> AsgiApp:

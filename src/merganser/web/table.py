@@ -2,18 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from merganser.asgi import AsgiApp
 from merganser.catalog.visibility import Rule
-
-Message: TypeAlias = MutableMapping[str, Any]
-AsgiApp: TypeAlias = Callable[
-    [Message, Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]],
-    Awaitable[None],
-]
 
 
 class Route(msgspec.Struct, frozen=True, eq=False):
@@ -92,9 +87,9 @@ class Routes:
         self.refuse_other_sites = False
         """Whether routes are held to `allowed_origins`, as FastMCP holds them."""
 
-    def add_sse(self, paths: SsePaths, endpoint_path: str) -> None:
-        if paths.methods_at(endpoint_path):
-            raise ValueError(f"{endpoint_path} is the MCP endpoint: give SSE another, or set path=")
+    def add_sse(self, paths: SsePaths) -> None:
+        if paths.methods_at(path := self.endpoint_path):
+            raise ValueError(f"{path} is the MCP endpoint: give SSE another, or set path=")
         for route in self.all:
             paths.refuse_clash(route)
         self.sse = paths

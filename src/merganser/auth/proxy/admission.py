@@ -1,13 +1,13 @@
 """Who a user is, and what `allow=` lets them have."""
 
 import asyncio
-import inspect
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from merganser.auth.proxy.provider import Provider, WithdrawnError
 from merganser.auth.proxy.records import ProviderTokens
 from merganser.auth.proxy.settings import Profile
+from merganser.user_functions import settled
 
 # Less than a client waits for its tokens.
 ALLOW_SECONDS = 10.0
@@ -34,9 +34,7 @@ async def admit(provider: Provider, tokens: ProviderTokens, approved: Iterable[s
     profile.provider_token = tokens.access
     async with asyncio.timeout(ALLOW_SECONDS):
         # A plain function may block. An `async def` only makes its coroutine there.
-        verdict = await asyncio.to_thread(settings.allow, profile)
-        if inspect.isawaitable(verdict):
-            verdict = await verdict
+        verdict = await settled(await asyncio.to_thread(settings.allow, profile))
     if not verdict:
         raise NotAllowedError(f"allow= refused the subject {subject!r}")
     # True must not mean every scope, since it is the client that chooses what to ask for.

@@ -30,7 +30,8 @@ from merganser.auth.proxy.web import (
     redirect,
     with_query,
 )
-from merganser.auth.refusal import Throttle, shown
+from merganser.auth.refusal import Throttle
+from merganser.protocol.envelope import quoted
 
 logger = logging.getLogger("merganser")
 
@@ -184,7 +185,7 @@ class BrowserFlow:
         if query.get("error") == "access_denied":
             raise OAuthError("access_denied", "Access was denied at the identity provider.")
         if "code" not in query:
-            said = shown([query.get("error"), query.get("error_description")])
+            said = quoted([query.get("error"), query.get("error_description")])
             raise WithdrawnError(f"the response has no code, but {said}")
         wish, tokens = approval.wish, await self.provider.redeem(query["code"], approval)
         user = await admit(self.provider, tokens, wish.scopes)

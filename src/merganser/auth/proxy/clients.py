@@ -12,10 +12,10 @@ from urllib.parse import unquote_plus, urlsplit
 
 import msgspec
 
-from merganser.auth.issuer import decode_object
 from merganser.auth.proxy.records import Client
 from merganser.auth.proxy.sealing import Sealer, digest
 from merganser.auth.proxy.web import Incoming, OAuthError, Response, json_response
+from merganser.auth.trust import decode_object
 
 AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
 GRANT_TYPES = ("authorization_code", "refresh_token")

@@ -14,7 +14,8 @@ from merganser.auth.outbound import Answer, Outbound, UnreachableError
 from merganser.auth.proxy.clients import read_client
 from merganser.auth.proxy.records import Client
 from merganser.auth.proxy.web import OAuthError
-from merganser.auth.refusal import Throttle, shown
+from merganser.auth.refusal import Throttle
+from merganser.protocol.envelope import quoted
 
 logger = logging.getLogger("merganser")
 
@@ -91,7 +92,7 @@ class Documents:
                 return await self._fetch_from_public_address(url)
         except (UnreachableError, OSError, UnicodeError) as error:
             if self._log.lets_through("document"):
-                cause = shown(str(error) or "timed out")
+                cause = quoted(str(error) or "timed out")
                 logger.warning("Could not fetch the client document %s: %s", url, cause)
             # The cause would tell a stranger about this server's network.
             raise _invalid("could not be fetched") from None

@@ -20,10 +20,8 @@ from merganser.auth.proxy.settings import Settings
 from merganser.auth.proxy.step_up import StepUps
 from merganser.auth.proxy.store import Backend, Store
 from merganser.auth.proxy.tokens import Tokens
+from merganser.limits import SHORTEST_SECRET
 from merganser.state_directory import kept_key, state_directory
-
-# Anything shorter could be guessed from one token.
-_SHORTEST_SECRET = 16
 
 
 class Parts:
@@ -75,7 +73,7 @@ def _open(settings: Settings, hosting: Hosting, space: str) -> tuple[Backend, Se
         from merganser.auth.proxy.redis_store import RedisBackend
 
         # A key kept in Redis would lie beside what it protects. Every machine has this one.
-        if not hosting.secrets and len(settings.client_secret) < _SHORTEST_SECRET:
+        if not hosting.secrets and len(settings.client_secret) < SHORTEST_SECRET:
             raise ValueError("With Redis, OAuthProxy needs the server's secret= (MERGANSER_SECRET)")
         secrets = hosting.secrets or [settings.client_secret.encode()]
         return RedisBackend(hosting.redis(), space), secrets

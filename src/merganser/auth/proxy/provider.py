@@ -9,13 +9,13 @@ from joserfc import jws
 from joserfc.errors import JoseError
 
 from merganser.auth.claims import holds_any
-from merganser.auth.issuer import check_url, decode_object
 from merganser.auth.outbound import Answer, Outbound, UnreachableError, basic_credentials
 from merganser.auth.proxy.records import Approval, ProviderTokens
 from merganser.auth.proxy.sealing import digest
 from merganser.auth.proxy.settings import Endpoints, Settings
 from merganser.auth.proxy.web import with_query
-from merganser.auth.refusal import shown
+from merganser.auth.trust import check_url, decode_object
+from merganser.protocol.envelope import quoted
 
 TIMEOUT_SECONDS = 10.0
 _DISCOVERY_SECONDS = 3_600
@@ -79,7 +79,7 @@ class Provider:
         wanted = self.settings.issuer
         is_due = issuer is not None or (await self.endpoints()).names_issuer
         if wanted is not None and is_due and issuer != wanted:
-            raise WithdrawnError(f"the response's iss is {shown(issuer)}, not {wanted!r}")
+            raise WithdrawnError(f"the response's iss is {quoted(issuer)}, not {wanted!r}")
 
     async def redeem(self, code: str, approval: Approval) -> ProviderTokens:
         form = {
@@ -120,7 +120,7 @@ class Provider:
         # GitHub sends its errors with 200.
         if answer.status != 200 or not isinstance(body.get("access_token"), str):
             kind = WithdrawnError if body.get("error") in _FINAL_ERRORS else UnreachableError
-            raise kind(f"the token endpoint answers {answer.status}, {shown(body.get('error'))}")
+            raise kind(f"the token endpoint answers {answer.status}, {quoted(body.get('error'))}")
         seconds, refresh = str(body.get("expires_in")), body.get("refresh_token")
         lifetime = int(seconds[:12]) if seconds.isdecimal() else 0
         tokens = ProviderTokens(
@@ -162,7 +162,7 @@ class Provider:
         }
         for name, holds in checks.items():
             if not holds:
-                raise WithdrawnError(f"the ID token's {name} is wrong: {shown(claims.get(name))}")
+                raise WithdrawnError(f"the ID token's {name} is wrong: {quoted(claims.get(name))}")
         return {name: value for name, value in claims.items() if name not in _PROTOCOL_CLAIMS}
 
     async def _discover(self) -> Endpoints:
@@ -174,7 +174,7 @@ class Provider:
                 raise ValueError(f"the answer is HTTP {answer.status}")
             found = msgspec.convert(answer.body, _Metadata)
             if found.issuer != issuer:
-                raise ValueError(f"it is about the issuer {shown(found.issuer)}")
+                raise ValueError(f"it is about the issuer {quoted(found.issuer)}")
             methods = found.token_endpoint_auth_methods_supported
             only_post = "client_secret_post" in methods and "client_secret_basic" not in methods
             offline = ["offline_access"] if "offline_access" in found.scopes_supported else []

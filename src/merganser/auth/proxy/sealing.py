@@ -1,6 +1,5 @@
 """Records as `1.<JWE>`: encrypted and authenticated, for one purpose at one resource."""
 
-import base64
 import hashlib
 import time
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import OctKey
 
 from merganser.auth.proxy.records import Record
+from merganser.protocol.tokens import to_base64
 
 R = TypeVar("R", bound=Record)
 
@@ -68,15 +68,11 @@ def has_expired(record: Record) -> bool:
 
 def digest(text: str) -> str:
     """SHA-256 in URL-safe Base64, which is also PKCE's S256."""
-    return _base64(hashlib.sha256(text.encode()).digest())
-
-
-def _base64(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+    return to_base64(hashlib.sha256(text.encode()).digest())
 
 
 def _derive(secret: bytes, label: str) -> OctKey:
     return OctKey.import_key(HKDF(SHA256(), 32, None, label.encode()).derive(secret))
 
 
-_START = f"{VERSION}.{_base64(msgspec.json.encode(_HEADER))}.."
+_START = f"{VERSION}.{to_base64(msgspec.json.encode(_HEADER))}.."

@@ -25,6 +25,7 @@ from merganser.auth.proxy.step_up import StepUps
 from merganser.auth.proxy.web import Incoming, OAuthError, Response, json_response
 from merganser.auth.refusal import Refusal
 from merganser.errors import busy
+from merganser.loops import keep
 from merganser.protocol.caller import AuthResult
 
 logger = logging.getLogger("merganser")
@@ -141,9 +142,7 @@ class Tokens:
                 held, replace(login, busy_until=now + LEASE_SECONDS)
             ):
                 # It goes on if the client leaves, or the provider's new tokens would be lost.
-                renewal = asyncio.create_task(self._renew(ours))
-                self.renewals.add(renewal)
-                renewal.add_done_callback(self.renewals.discard)
+                renewal = keep(self.renewals, asyncio.create_task(self._renew(ours)))
                 return await asyncio.shield(renewal)
         raise busy("Another request is renewing this login")
 

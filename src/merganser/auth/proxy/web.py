@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
-from merganser.auth.hosting import Message, Receive, Route, Send
+from merganser.asgi import Message, Receive, Send
+from merganser.auth.hosting import Route
 from merganser.errors import RefusalError
 
 logger = logging.getLogger("merganser")

@@ -1,7 +1,6 @@
 """FastMCP's token verifiers, and its checks on who may use a component."""
 
 import dataclasses
-import inspect
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from merganser.compat.shared.errors import AuthorizationError
 from merganser.compat.shared.exchange import current
 from merganser.compat.shared.peers import unsupported
 from merganser.protocol.caller import scope_set
+from merganser.user_functions import settled
 
 logger = logging.getLogger("merganser")
 
@@ -257,8 +257,7 @@ async def run_auth_checks(checks: Any, ctx: AuthContext) -> bool:
 
 async def _approves(check: Callable[[Any], Any], subject: Any) -> bool:
     try:
-        verdict = check(subject)
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        return bool(await settled(check(subject)))
     except AuthorizationError:
         return False
     except Exception:

@@ -19,7 +19,7 @@ from merganser.compat.shared.callee import EMPTY, Callee
 from merganser.compat.shared.components import BasePrompt, PromptArgument
 from merganser.compat.shared.errors import PromptError, ValidationError
 from merganser.compat.shared.wire import Json, given
-from merganser.protocol.peers import adopted
+from merganser.values.peers import adopted
 
 _HOW_TO_WRITE = {
     2: "Provide as a JSON string matching the following schema: {}",

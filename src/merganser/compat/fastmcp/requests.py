@@ -21,6 +21,7 @@ from merganser.compat.shared.errors import (
     ToolError,
     ValidationError,
     ends_the_request,
+    for_crash,
     is_planned,
     protocol_error,
 )
@@ -29,8 +30,8 @@ from merganser.compat.shared.peers import unsupported
 from merganser.compat.shared.schemas import Check
 from merganser.compat.shared.server import Lifespan, MiddlewareList
 from merganser.compat.shared.wire import Json, typed
-from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError
-from merganser.extensions.call import Call, Next
+from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, MCPError
+from merganser.extensions.call import Call, Next, Policy
 
 logger = logging.getLogger("merganser")
 
@@ -47,7 +48,6 @@ _FAILURES: dict[str, tuple[type[Exception], str]] = {
     "resource": (ResourceError, "Error reading resource"),
     "template": (ResourceError, "Error reading resource" + " from template" * (PEER.major < 3)),
 }
-_RESOURCE_NOT_FOUND = -32002
 
 
 class Requests(Registration[Lifespan]):
@@ -63,6 +63,9 @@ class Requests(Registration[Lifespan]):
 
     def add_middleware(self, middleware: Any) -> None:
         """Wrap requests in a FastMCP `Middleware`. The first is the outermost."""
+        if isinstance(middleware, Policy):
+            name = type(middleware).__name__
+            raise TypeError(f"{name} is Merganser's own middleware: add it with mcp.middleware()")
         self.middleware.append(middleware)
         self._hook()
 
@@ -113,9 +116,12 @@ class Requests(Registration[Lifespan]):
 
     async def _find_resource(self, uri: str) -> tuple[Any, Json | None]:
         """The resource, or else the template and its values."""
-        routed = self._service.registry.find_resource(uri)
-        key = routed[0].key if routed and "{" not in routed[0].key else uri
-        if (found := await self._find("resource", key)) or self._candidate("resource", key):
+        routed = self._routed_to(uri)
+        key = routed if routed and "{" not in routed else uri
+        # One that is turned off still covers a template. One that is hidden must leave no trace.
+        fixed = self._candidate("resource", key)
+        covers = fixed is not None and self._native_options_allow(fixed)
+        if (found := await self._find("resource", key)) or covers:
             return found, None
         for key in self._all_keys("template"):
             template = await self._find("template", key)
@@ -219,7 +225,7 @@ class Requests(Registration[Lifespan]):
             logger.exception("%s %r", title, name if kind in ("tool", "prompt") else "")
             told = _upstream_trouble(error) if kind != "prompt" and PEER.major >= 3 else None
             detail = "" if self._mask_error_details else f": {error}"
-            raise failure(told or f"{title} {name!r}{detail}") from error
+            raise for_crash(failure(told or f"{title} {name!r}{detail}")) from error
         finally:
             active_server.reset(token)
 
@@ -395,7 +401,7 @@ def _not_found(method: str, name: str) -> MCPError:
     if PEER.major >= 4:
         return MCPError(INVALID_PARAMS, f"Resource not found: {name!r}", {"uri": name})
     if PEER.major == 3:
-        return MCPError(_RESOURCE_NOT_FOUND, f"Resource not found: Unknown resource: {name!r}")
+        return MCPError(RESOURCE_NOT_FOUND, f"Resource not found: Unknown resource: {name!r}")
     return MCPError(0, f"Unknown resource: {name!r}")
 
 

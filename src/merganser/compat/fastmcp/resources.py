@@ -15,8 +15,7 @@ from merganser.compat.shared import components, wire
 from merganser.compat.shared.callee import Callee
 from merganser.compat.shared.errors import ValidationError
 from merganser.compat.shared.wire import Json, given
-
-_APP = "text/html;profile=mcp-app"
+from merganser.protocol import apps
 
 
 class ResourceContent:
@@ -88,7 +87,7 @@ def _prepared(fn: Any, uri: str, keywords: Json) -> Callee:
     if keywords.get("description") is None and callee.doc:
         keywords["description"] = inspect.cleandoc(callee.doc)
     if uri.lower().startswith("ui://") and PEER.major >= 3:
-        keywords["mime_type"] = keywords.get("mime_type") or _APP
+        keywords["mime_type"] = keywords.get("mime_type") or apps.MIME_TYPE
     return callee
 
 

@@ -5,7 +5,6 @@
 import asyncio
 import collections
 import dataclasses
-import inspect
 import json
 import logging
 import time
@@ -17,7 +16,8 @@ from merganser.compat.fastmcp.middleware import Middleware, MiddlewareContext
 from merganser.compat.fastmcp.tools import ToolResult
 from merganser.compat.shared.errors import NotFoundError, ValidationError, protocol_error
 from merganser.compat.shared.wire import json_text
-from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError
+from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, MCPError
+from merganser.user_functions import settled
 
 Seen = MiddlewareContext[Any]
 
@@ -176,7 +176,7 @@ def _classify(cause: BaseException, method: str) -> tuple[int, str]:
         return INVALID_PARAMS, "Invalid params"
     if isinstance(cause, FileNotFoundError | KeyError | NotFoundError):
         is_resource = method.startswith("resources/")
-        return (-32002, "Resource not found") if is_resource else (-32001, "Not found")
+        return (RESOURCE_NOT_FOUND, "Resource not found") if is_resource else (-32001, "Not found")
     if isinstance(cause, PermissionError):
         return _SERVER_ERROR, "Permission denied"
     if isinstance(cause, TimeoutError):
@@ -223,8 +223,7 @@ class _PerClient(Middleware):
         self._records = collections.OrderedDict[str, Any]()
 
     async def _record_of(self, context: Seen, new: Any) -> tuple[str, Any]:
-        client = self.get_client_id(context) if self.get_client_id else "global"
-        client = await client if inspect.isawaitable(client) else client
+        client = await settled(self.get_client_id(context)) if self.get_client_id else "global"
         record = self._records.setdefault(client, new)
         self._records.move_to_end(client)
         if len(self._records) > _MOST_CLIENTS:

@@ -19,12 +19,13 @@ from merganser.compat.shared.errors import (
     UnexpectedToolError,
     ValidationError,
     ends_the_request,
+    for_crash,
     is_planned,
     protocol_error,
 )
 from merganser.compat.shared.peers import Peer, installed, sdk_of
 from merganser.compat.shared.wire import Json, given, json_text
-from merganser.protocol.peers import adopted
+from merganser.values.peers import adopted
 
 logger = logging.getLogger("merganser")
 
@@ -124,10 +125,12 @@ class Tool(Component):
                 raise
             failed = f"Error executing tool {self.name}"
             misfit = values is None and isinstance(error, pydantic.ValidationError)
-            if not peer.since(2, 1) or misfit or is_planned(error):
+            if misfit or is_planned(error):
                 raise ToolError(f"{failed}: {error}") from error
+            if not peer.since(2, 1):
+                raise for_crash(ToolError(f"{failed}: {error}")) from error
             logger.exception("The tool %r raised an unexpected exception", self.name)
-            raise UnexpectedToolError(failed) from error
+            raise for_crash(UnexpectedToolError(failed)) from error
 
     def _result(self, value: Any) -> Any:
         output, peer = self.output, self.peer
@@ -234,7 +237,7 @@ class Prompt(components.BasePrompt):
                 raise
             logger.exception("The prompt %r failed", self.name)
             told = "" if self.peer.since(2, 1) else f": {error}"
-            raise ValueError(f"Error rendering prompt {self.name}{told}") from error
+            raise for_crash(ValueError(f"Error rendering prompt {self.name}{told}")) from error
 
     def _message(self, part: Any) -> Json:
         if isinstance(part, dict):
@@ -330,7 +333,7 @@ class ResourceTemplate(components.BaseTemplate):
             if is_planned(error) or passes_through(error, self.peer):
                 raise
             logger.exception("The template %r failed", self.uri_template)
-            raise UnexpectedResourceError(f"{failed} {uri}") from error
+            raise for_crash(UnexpectedResourceError(f"{failed} {uri}")) from error
         if wire.asks_for_input(value):
             return value
         made = Resource(uri=uri, peer=self.peer)

@@ -16,6 +16,7 @@ from merganser.compat.shared.errors import (
     ToolError,
     UnexpectedResourceError,
     ValidationError,
+    for_crash,
     is_planned,
     protocol_error,
 )
@@ -23,7 +24,7 @@ from merganser.compat.shared.exchange import active_server
 from merganser.compat.shared.server import Lifespan
 from merganser.compat.shared.wire import Json, given, typed
 from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError
-from merganser.protocol.peers import adopted_error
+from merganser.values.peers import adopted_error
 
 logger = logging.getLogger("merganser")
 
@@ -91,8 +92,8 @@ class Requests(Registration[Lifespan]):
                 raise
             logger.exception("A resource could not be read")
             if self._peer.major < 2:
-                raise ResourceError(str(error)) from error
-            raise UnexpectedResourceError(f"Error reading resource {uri}") from error
+                raise for_crash(ResourceError(str(error))) from error
+            raise for_crash(UnexpectedResourceError(f"Error reading resource {uri}")) from error
         finally:
             active_server.reset(token)
 
@@ -116,8 +117,8 @@ class Requests(Registration[Lifespan]):
         return given(description=prompt.description, messages=messages)
 
     async def _find_resource(self, uri: str, context: Any) -> Any:
-        found = self._service.registry.find_resource(uri) if "://" in uri else None
-        if (fixed := self._find("resource", found[0].key if found else uri)) is not None:
+        key = self._routed_to(uri) if "://" in uri else None
+        if (fixed := self._find("resource", key or uri)) is not None:
             return fixed
         for template in list(self._components["template"].values()):
             values = template.matches(uri)

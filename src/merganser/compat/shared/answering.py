@@ -9,24 +9,33 @@ import contextlib
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from merganser import errors
 from merganser.catalog.content import text_block
 from merganser.compat.shared import wire
+from merganser.compat.shared.bridge import note_failure
 from merganser.compat.shared.catalog import KINDS, Publishing
 from merganser.compat.shared.components import Kind
 from merganser.compat.shared.context import BaseContext
-from merganser.compat.shared.errors import ends_the_request, protocol_error
+from merganser.compat.shared.errors import (
+    DisabledError,
+    NotFoundError,
+    crash_behind,
+    ends_the_request,
+    protocol_error,
+)
 from merganser.compat.shared.exchange import Exchange, active_server, current
 from merganser.compat.shared.lifespans import SessionLifespans
 from merganser.compat.shared.wire import Json
 from merganser.contracts import Invocation, Method
-from merganser.errors import METHOD_NOT_FOUND, MCPError
+from merganser.errors import INVALID_PARAMS, METHOD_NOT_FOUND, MCPError
 from merganser.extensions.call import Call, Next
 from merganser.functions.completions import MOST_VALUES
 from merganser.functions.context import Context
 from merganser.server import MCPServer
+from merganser.user_functions import settled
+from merganser.values.peers import adopted_error
 
 LISTS: dict[str, tuple[Kind, str, str]] = {
     "tools/list": ("tool", "tools", "name"),
@@ -119,6 +128,8 @@ class Answering(Publishing):
             self._all_changed()
             if self._needs_hooks():
                 self._hook()
+            if self._is_hooked or self._completion is not None:
+                wire.load_types()
             yield self._lifespan_value
 
     def _give_each_session(
@@ -153,6 +164,8 @@ class Answering(Publishing):
                     return await self._result(method, name, arguments)
             return await self._result(method, name, arguments)
         except Exception as error:
+            if exchange := current.get():
+                exchange.run.error = _as_counted(exchange.run, error)
             return self._failed(method, name, error)
         finally:
             active_server.reset(token)
@@ -171,7 +184,8 @@ class Answering(Publishing):
         if call.entry is not None or call.refusal is not None:
             return await ours(run)
         method, name = call.method or "", call.name or ""
-        run.error = error = self._unknown(method, name)
+        error = self._unknown(method, name)
+        run.error = _as_counted(run, error)
         return run.encode_result(self._failed(method, name, error))
 
     async def _discover(self, run: Invocation, ours: Method) -> bytes:
@@ -189,8 +203,7 @@ class Answering(Publishing):
         try:
             found = None
             if await self._may_complete(key):
-                found = self._completion(params.ref, params.argument, params.context)
-                found = await found if inspect.isawaitable(found) else found
+                found = await settled(self._completion(params.ref, params.argument, params.context))
         except Exception as error:
             raise protocol_error(error) or error from None
         finally:
@@ -250,7 +263,10 @@ class Answering(Publishing):
         result = await self._respond(
             call.method, call.name or "", call.params.get("arguments") or {}
         )
-        return result if isinstance(result, dict) else wire.plain(result)
+        result = result if isinstance(result, dict) else wire.plain(result)
+        if result.get("isError") and (exchange := current.get()):
+            note_failure(exchange.run)
+        return cast(Json, result)
 
     async def _page(self, call: Call, next: Next) -> Json:
         """Our own page decides what the caller may see. The peer's list says what it looks like."""
@@ -268,6 +284,17 @@ class Answering(Publishing):
     async def _list_with(self, kind: Kind, shown: Mapping[str, Json]) -> list[Json]:
         others = [item for key, item in shown.items() if key not in self._published[kind]]
         return await self._list(kind) + others
+
+
+def _as_counted(run: Invocation, error: Exception) -> BaseException | None:
+    """What our own server would have failed with, whatever the peer's client is told."""
+    if run.error is not None or ends_the_request(error):
+        return run.error
+    if (crash := crash_behind(error)) is not None:
+        return crash
+    if run.call.entry is None or isinstance(error, NotFoundError | DisabledError):
+        return protocol_error(error) or MCPError(INVALID_PARAMS, str(error))
+    return adopted_error(error) if run.call.method == "tools/call" else None
 
 
 async def _forward(call: Call, next: Next, changes: Mapping[str, Any]) -> Json:

@@ -26,10 +26,14 @@ _LENIENT = Style("ignore")
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
+def note_failure(run: Invocation) -> None:
+    run.error = run.error or ToolError("The tool returned an error")
+
+
 class _Tool(Tool):
     def _present(self, run: Invocation, value: Any) -> bytes:
         if value.get("isError"):
-            run.error = ToolError("The tool returned an error")
+            note_failure(run)
         return run.encode_result(value)
 
 

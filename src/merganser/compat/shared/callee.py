@@ -16,8 +16,9 @@ from merganser.compat.shared.peers import unsupported
 from merganser.functions.context import Context
 from merganser.functions.dependencies import Depends
 from merganser.functions.handler import name_of
-from merganser.protocol.values import is_a_peers
 from merganser.signature.callables import unwrap
+from merganser.user_functions import is_async
+from merganser.values.encoding import is_a_peers
 
 EMPTY = inspect.Parameter.empty
 _OTHER_INJECTORS = ("docket", "uncalled_for", "fastmcp", "mcp")
@@ -51,10 +52,6 @@ def _evaluated(annotation: Any, source: Any) -> Any:
     return typing.get_type_hints(holder, names, include_extras=True)["it"]
 
 
-def _is_async(function: Any) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
 class Callee:
     """
     Attributes:
@@ -71,7 +68,7 @@ class Callee:
         self.function = function = function.__func__ if type(function) is staticmethod else function
         self.name = getattr(function, "__name__", None) or name_of(function)
         source, self.doc, _ = unwrap(function)
-        self.is_async = _is_async(function)
+        self.is_async = is_async(function)
         self.parameters: list[inspect.Parameter] = []
         self.provided: list[inspect.Parameter] = []
         self.dependencies: dict[str, Dependency[Any]] = {}
@@ -132,7 +129,7 @@ class Callee:
     ) -> Any:
         """`function` is the component's `fn`, which servers replace to wrap all their tools."""
         if function is not None and function is not self.function:
-            self.function, self.is_async = function, _is_async(function)
+            self.function, self.is_async = function, is_async(function)
         exchange = current.get()
         for name, cls in self.contexts.items():
             if cls is Context:

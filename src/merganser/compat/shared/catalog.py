@@ -83,6 +83,14 @@ class Publishing(MCPServer):
             for key in dict.fromkeys((*self._published[kind], *self._keys(kind))):
                 self._changed(kind, key)
 
+    def _routed_to(self, uri: str) -> str | None:
+        """The key of the resource or template that the present caller reaches by this URI."""
+        exchange = current.get()
+        found = self._service.registry.find_resource(
+            uri, exchange.run.auth if exchange else None, sees_all=exchange is None
+        )
+        return found and found[0].key
+
     def _native_options_allow(self, component: Component) -> bool:
         """The router checks the item that a request names. Code may reach for another."""
         if not component.native or (exchange := current.get()) is None:

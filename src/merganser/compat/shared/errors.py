@@ -4,10 +4,8 @@ import logging
 from typing import cast
 
 from merganser import errors
-from merganser.protocol.peers import adopted_error
-from merganser.protocol.values import is_a_peers
-
-URL_ELICITATION_REQUIRED = -32042
+from merganser.values.encoding import is_a_peers
+from merganser.values.peers import adopted_error
 
 
 class FastMCPError(errors.ToolError):
@@ -74,6 +72,18 @@ def is_planned(error: BaseException) -> bool:
     return isinstance(adopted_error(error), errors.ToolError)
 
 
+def for_crash(told: Exception) -> Exception:
+    """Mark what the client is told in place of its cause, which logs and metrics still count."""
+    vars(told)["hides_crash"] = True
+    return told
+
+
+def crash_behind(error: BaseException | None) -> BaseException | None:
+    while error is not None and "hides_crash" not in vars(error):
+        error = error.__cause__
+    return None if error is None else error.__cause__
+
+
 def protocol_error(error: BaseException) -> errors.MCPError | None:
     """Our `MCPError`, or the SDK's as ours."""
     if isinstance(error, errors.MCPError):
@@ -87,6 +97,6 @@ def protocol_error(error: BaseException) -> errors.MCPError | None:
 def ends_the_request(error: BaseException) -> bool:
     """Whether it is a JSON-RPC error even on a peer that turns the rest into a tool's result."""
     found = protocol_error(error)
-    codes = (URL_ELICITATION_REQUIRED, errors.MISSING_CAPABILITY)
+    codes = (errors.URL_ELICITATION_REQUIRED, errors.MISSING_CAPABILITY)
     is_ours = found is error and not hasattr(error, "is_the_peers")
     return found is not None and (is_ours or found.code in codes)

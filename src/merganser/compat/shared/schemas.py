@@ -1,5 +1,6 @@
 """JSON Schemas as the peers publish and enforce them."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from merganser.compat.shared.wire import Json
 
 _DEFINITION = "#/$defs/"
+# Copies of copies grow exponentially.
+_MOST_COPIES = 1_000
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLES = (
@@ -72,8 +75,8 @@ def without_unused_definitions(schema: Json) -> Json:
 
 
 def with_references_inlined(schema: Json) -> Json:
-    """For clients that follow no `$ref`. A recursive schema has to keep them."""
-    definitions = schema.get("$defs", {})
+    """For clients that follow no `$ref`. A recursive or a vast schema has to keep them."""
+    definitions, copies = schema.get("$defs", {}), itertools.count()
 
     def inlined(part: Json, inside: tuple[str, ...]) -> Json:
         name = str(part.get("$ref", "")).removeprefix(_DEFINITION)
@@ -82,7 +85,7 @@ def with_references_inlined(schema: Json) -> Json:
             del part["discriminator"]  # Its mapping points into the definitions.
         if name not in definitions:
             return part
-        if name in inside:
+        if name in inside or next(copies) > _MOST_COPIES:
             raise RecursionError
         del part["$ref"]
         return inlined(definitions[name], (*inside, name)) | part

@@ -24,9 +24,22 @@ def get_logger(name: str) -> logging.Logger:
     return logging.getLogger(name)
 
 
+class _BareMessages(logging.Formatter):
+    """As the SDK writes them. But a line of our access log is no use without its time."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        if record.name != "merganser.access":
+            return super().format(record)
+        from merganser.operations.logs import TextFormatter
+
+        return TextFormatter().format(record)
+
+
 def configure_logging(level: Any = "INFO") -> None:
     """Send log records of this level and above to stderr."""
-    logging.basicConfig(level=level, format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_BareMessages())
+    logging.basicConfig(level=level, handlers=[handler])
 
 
 class _LowLevel:
@@ -86,10 +99,6 @@ class PeerServer(Serving, Generic[Lifespan]):
         if name in table.PRIVATE:
             raise unsupported(f"Setting {name}", "use middleware")
         super().__setattr__(name, value)
-        if self._is_built and name == "instructions":
-            self._configure(instructions=value or "")
-        elif self._is_built and name in ("name", "version"):
-            self._service.results.identity[name] = value
 
     @property
     def _mcp_server(self) -> _LowLevel:
@@ -113,4 +122,7 @@ class MiddlewareList(list[Any]):
         self._server = server
 
     def __call__(self, middleware: Any) -> Any:
+        if hasattr(middleware, "on_call_tool"):
+            name = type(middleware).__name__
+            raise TypeError(f"{name} is FastMCP's middleware: add it with mcp.add_middleware()")
         return MCPServer.middleware(self._server, middleware)

@@ -1,6 +1,5 @@
 """The peers' ways to serve: settings that come late, Starlette applications, and `run`."""
 
-import asyncio
 import contextlib
 import logging
 import sys
@@ -12,9 +11,11 @@ from msgspec.structs import force_setattr
 
 from merganser import environment
 from merganser.auth.guard import Guard
+from merganser.cluster.base import ClusterUnavailableError
 from merganser.compat.shared.answering import Answering
-from merganser.launch.options import LaunchError, ServeOptions
+from merganser.launch.options import LaunchError, ServeOptions, with_environment
 from merganser.launch.run import loading_target
+from merganser.loops import new_runner
 from merganser.server import MCPServer
 from merganser.transports.http.app import App
 from merganser.web.table import Route
@@ -118,11 +119,6 @@ class Serving(Answering):
         if loading_target.get():
             return  # The command that is importing this script decides how it is served.
         self._serve_options, self._launch = options, None
-        # nest_asyncio cannot patch uvloop.
-        if sys.platform == "win32" or "nest_asyncio" in sys.modules:
-            from asyncio import new_event_loop
-        else:
-            from uvloop import new_event_loop
 
         async def main() -> None:
             await serve()
@@ -130,10 +126,10 @@ class Serving(Answering):
         try:
             with (
                 contextlib.suppress(KeyboardInterrupt),
-                asyncio.Runner(loop_factory=new_event_loop) as runner,
+                new_runner() as runner,
             ):
                 runner.run(main())
-        except LaunchError as error:
+        except (LaunchError, ClusterUnavailableError) as error:
             sys.exit(f"Error: {error}")
         finally:
             self._serve_options = {}
@@ -145,7 +141,8 @@ class Serving(Answering):
 
     async def _serve_http(self, host: str, port: int) -> None:
         options: Any = {"host": host, "port": port, **self._serve_options}
-        if options.get("workers", 1) == 1 and not options.get("reload"):
+        wanted = with_environment(options, stdio=False)
+        if wanted.get("workers", 1) == 1 and not wanted.get("reload"):
             await MCPServer.run_async(self, "http", **options)
         else:
             self._launch = lambda: MCPServer.run(self, "http", **options)

@@ -3,6 +3,7 @@
 Importing `mcp` takes longer than the rest of start-up, so only code that asks for its types pays.
 """
 
+import contextlib
 import functools
 import importlib
 import re
@@ -14,8 +15,8 @@ from pydantic import AnyUrl, TypeAdapter
 from merganser import schema
 from merganser.catalog import content
 from merganser.compat.shared.media import Media
-from merganser.protocol.peers import adopted, our_class
-from merganser.protocol.values import to_json_value
+from merganser.values.encoding import to_json_value
+from merganser.values.peers import adopted, our_class
 
 Json = dict[str, Any]
 
@@ -27,6 +28,12 @@ def sdk_type(name: str) -> Any:
         return getattr(importlib.import_module("mcp.types"), name)
     except ImportError as error:
         raise ImportError(f"This needs mcp.types.{name}: install the `compat` extra") from error
+
+
+def load_types() -> None:
+    """At start-up, for a server that will need them. In a call it would stall every other."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("mcp.types")
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from merganser.gateway.http import Request, Response, UpstreamError, origin, too_large
+from merganser.loops import keep
 
 logger = logging.getLogger("merganser")
 
@@ -49,9 +50,9 @@ class Application:
     async def send(self, request: Request, most_bytes: int) -> Response:
         # In a task of its own, since its background tasks go on after the reply.
         exchange = _Exchange(request, most_bytes)
-        task = asyncio.create_task(exchange.run(self._app, self._scope(request)))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        task = keep(
+            self._running, asyncio.create_task(exchange.run(self._app, self._scope(request)))
+        )
         try:
             return await exchange.response
         except BaseException:

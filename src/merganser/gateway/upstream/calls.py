@@ -18,11 +18,10 @@ from merganser.gateway.upstream.messages import CANCELLED, LOG, PROGRESS, Messag
 from merganser.gateway.upstream.over_http import SessionGoneError
 from merganser.gateway.upstream.tenants import caller_of
 from merganser.protocol import relay
-from merganser.protocol.capabilities import ELICIT, TASKS
+from merganser.protocol.capabilities import ASKS, TASKS
 from merganser.protocol.envelope import meta_in, quoted
 from merganser.protocol.mirrors import Mirror
 
-ASKS = (ELICIT, "sampling/createMessage", "roots/list")
 # For one call. A person could not answer more.
 MOST_OPEN_ASKS = 100
 _RESERVED = "io.modelcontextprotocol/"

@@ -5,6 +5,8 @@ import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from merganser.loops import keep
+
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
@@ -17,10 +19,7 @@ class Chores:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        return task
+        return keep(self._running, asyncio.create_task(work))
 
     async def finish(self) -> None:
         while self._running:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from merganser import schema
-from merganser.core.codec import encode
+from merganser.core.codec import encode, exceeds_depth
 from merganser.gateway.credentials import Headers
 from merganser.gateway.http import (
     MAY_HAVE_RUN,
@@ -20,8 +20,9 @@ from merganser.gateway.upstream.chores import BackOff
 from merganser.gateway.upstream.events import EventReader
 from merganser.gateway.upstream.link import Link, Party, Surroundings
 from merganser.gateway.upstream.messages import LOG, Message, malformed, read_message
-from merganser.protocol.envelope import notification, parse, quoted
-from merganser.protocol.mirrors import Mirror, wrap
+from merganser.loops import keep
+from merganser.protocol.envelope import notification, quoted
+from merganser.protocol.mirrors import Mirror, headers_for, wrap
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -206,9 +207,7 @@ class HttpLink(Link):
                     self._turn_away(message)
 
     def _post(self, body: bytes) -> None:
-        task = self.around.farewells.start(self._tell("POST", body))
-        self._posts.add(task)
-        task.add_done_callback(self._posts.discard)
+        keep(self._posts, self.around.farewells.start(self._tell("POST", body)))
 
     async def _tell(self, method: str, body: bytes | None = None) -> None:
         with contextlib.suppress(UpstreamError, TimeoutError):
@@ -237,11 +236,6 @@ def _mirrored(request: dict[str, Any], mirrors: tuple[Mirror, ...]) -> dict[str,
     headers = {"mcp-protocol-version": version, "mcp-method": request["method"]}
     if (name := params.get("name") or params.get("uri") or params.get("taskId")) is not None:
         headers["mcp-name"] = wrap(name)
-    arguments = parse(params["arguments"]) if mirrors else None
-    for header, path in mirrors:
-        value = arguments
-        for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
-        if isinstance(value, str | int | float):
-            headers[header] = wrap(value) if isinstance(value, str) else encode(value).decode()
+    if mirrors:
+        headers |= headers_for(mirrors, params["arguments"], exceeds_depth)
     return headers

@@ -12,7 +12,7 @@ from merganser.gateway.http import UpstreamError
 from merganser.gateway.upstream.calls import Call
 from merganser.gateway.upstream.connection import Upstream
 from merganser.gateway.upstream.messages import Failure, Message, members_of, read_as
-from merganser.protocol.capabilities import questions_in
+from merganser.protocol.capabilities import UNFINISHED, questions_in
 
 _SHORTEST_POLL = 0.05
 
@@ -35,7 +35,7 @@ async def follow_task(upstream: Upstream, call: Call, created: dict[str, Raw]) -
         await run.detach()
         while True:
             task = _read(await call.send("tasks/get", which))
-            if task.status not in ("working", "input_required"):
+            if task.status not in UNFINISHED:
                 break
             if run.task is not None and task.statusMessage != said:
                 said = task.statusMessage

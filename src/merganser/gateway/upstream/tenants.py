@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 from merganser.contracts import Invocation, Session
 from merganser.core.codec import encode
@@ -12,7 +12,6 @@ from merganser.gateway.http import UpstreamError
 from merganser.gateway.upstream.dialer import Dialer, Slot
 from merganser.gateway.upstream.handshake import EVERY_ASK
 from merganser.gateway.upstream.link import Link
-from merganser.transports.connection import Connection
 
 _IDLE_SECONDS = 3_600
 
@@ -23,7 +22,7 @@ def caller_of(run: Invocation) -> Hashable:
         return "session", run.session.id
     if run.auth.subject is not None:
         return "subject", run.auth.subject
-    return run.outlet if isinstance(run.outlet, Connection) else None
+    return cast(Hashable, run.outlet) if run.outlet.has_one_caller else None
 
 
 class Tenants:
@@ -84,21 +83,11 @@ class Tenants:
                 raise UpstreamError(f"{self._most} callers are using it already (max_callers).")
             self._evict(idle[0])
         if session is not None:
-            self._evict_with(session, key)
+            session.on_end += (functools.partial(self._evict, key),)
         # So that one user needs one process, whose lists and resources are the ones that it sees.
         if self._dialer.starts_processes and self.home not in self._slots.values():
             return self.home
         return Slot(self._dialer)
-
-    def _evict_with(self, session: Session, key: Hashable) -> None:
-        earlier = session.on_end
-
-        async def on_end() -> None:
-            self._evict(key)
-            if earlier is not None:
-                await earlier()
-
-        session.on_end = on_end
 
     def _evict(self, key: Hashable) -> None:
         if (slot := self._slots.pop(key, None)) is self.home:

@@ -24,6 +24,7 @@ except ImportError as error:
 from merganser.cluster.base import ClusterUnavailableError
 from merganser.cluster.redis_address import parse_address
 from merganser.limits import Limits
+from merganser.loops import keep
 from merganser.tasks.durable.ledger import Ledger, digest
 
 logger = logging.getLogger("merganser")
@@ -134,8 +135,7 @@ class Queue:
             while self._take_up is not None:
                 name = secrets.token_hex(8)
                 taker = self._taker = asyncio.create_task(self._take(name))
-                self._takers.add(taker)
-                taker.add_done_callback(self._takers.discard)
+                keep(self._takers, taker)
                 await self._until_stalled(name)
                 self._retire()
             await asyncio.Future()  # Until `close`.

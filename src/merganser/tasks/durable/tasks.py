@@ -22,7 +22,7 @@ from merganser.core.codec import encode
 from merganser.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError, busy
 from merganser.limits import Limits
 from merganser.protocol.ids import Ids
-from merganser.tasks import peers, records
+from merganser.tasks import records, remote
 from merganser.tasks.durable.attempt import Attempt, Serve
 from merganser.tasks.durable.records import DurableRecord, Store, call_to_store
 from merganser.tasks.records import NO_WORKER, Order
@@ -174,7 +174,7 @@ class DurableTasks:
         if worker == self.cluster.worker:
             return self.wake(task_id)
         try:
-            return await peers.tell(self.cluster, worker, Order("wake", task_id, None)) is True
+            return await remote.tell(self.cluster, worker, Order("wake", task_id, None)) is True
         except WorkerGoneError:
             return False
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from merganser import environment, failures
 from merganser.application import Application
+from merganser.asgi import Receive, Scope, Send, send_reply
 from merganser.core.codec import Reply
 from merganser.core.front import Front
 from merganser.core.request import Request
@@ -16,7 +17,6 @@ from merganser.operations.options import LogOptions
 from merganser.transports.http.origins import OriginRules, preflight
 from merganser.transports.http.routes import OtherPaths
 from merganser.transports.http.rsgi import Connection
-from merganser.transports.http.types import Receive, Scope, Send, send_reply
 from merganser.worker import Placement
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable
 
 from merganser import failures
+from merganser.asgi import Receive, Send
 from merganser.budgets import Budgets
 from merganser.cluster.base import ClusterUnavailableError
 from merganser.core.codec import Reply
@@ -21,7 +22,6 @@ from merganser.transports.http.hooked import SseHooks
 from merganser.transports.http.intake import Intake
 from merganser.transports.http.probes import Probes
 from merganser.transports.http.resumable import ResumableExchange
-from merganser.transports.http.types import Receive, Send
 from merganser.transports.http.visits import Visits
 from merganser.worker import Worker
 

@@ -7,6 +7,7 @@ from types import BuiltinMethodType
 from typing import Any
 
 from merganser import contracts
+from merganser.asgi import Message, Receive, Send
 from merganser.budgets import (
     Budgets,
     Claim,
@@ -23,7 +24,6 @@ from merganser.dispatch.unsent import in_place_of
 from merganser.errors import MCPError, RefusalError
 from merganser.limits import KIB, LARGE_REPLY_BYTES, SMALL_BODY_BYTES, Limits
 from merganser.transports.http.sockets import Cutter
-from merganser.transports.http.types import Message, Receive, Send
 
 EVENT_STREAM = "text/event-stream"
 _STREAM_HEADERS = (

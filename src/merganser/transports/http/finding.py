@@ -3,18 +3,15 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import msgspec
-
 from merganser import failures
+from merganser.asgi import Receive, Send
 from merganser.cluster.base import ClusterUnavailableError
-from merganser.core.codec import Reply, exceeds_depth
+from merganser.core.codec import Reply, peek
 from merganser.core.request import Request
 from merganser.errors import busy
-from merganser.protocol import envelope
 from merganser.sessions.recovery import session_not_found
 from merganser.transports.http.exchange import Exchanges
 from merganser.transports.http.forwarding import CHANNEL, MISDIRECTED, Forwarder, Outcome
-from merganser.transports.http.types import Receive, Send
 from merganser.worker import Worker
 
 # Finding an owner costs more than the rest of forwarding. Past this many, all are forgotten.
@@ -66,7 +63,7 @@ class Finder:
         for _ in range(_MOST_ATTEMPTS):
             if (session := self._held.get(session_id)) is not None:
                 request.session = session
-                await self._identify(request)
+                await self._worker.dispatcher.identify_in_session(request)
                 await recovery.refresh(session, request)
                 if self._held.get(session_id) is session:
                     return None
@@ -84,7 +81,7 @@ class Finder:
                 owner = found
             elif session_id not in self._held:
                 request.session = None
-                await self._identify(request)
+                await self._worker.dispatcher.identify_in_session(request)
                 if found is None:
                     raise session_not_found()
                 if self._worker.closed:
@@ -92,12 +89,6 @@ class Finder:
                 hooks = self._worker.dispatcher.extensions_of(request)
                 await recovery.recover(found, request, hooks.notify_hooks)
         raise busy("The session is moving between workers")
-
-    async def _identify(self, request: Request) -> None:
-        # A view's `authenticate` may look at its session, so it runs again once there is one.
-        is_needed = request.auth is None or request.view is not None
-        if is_needed and (verdict := self._worker.dispatcher.identify(request)) is not None:
-            await verdict
 
     def _remember(self, session_id: str, owner: str) -> None:
         if len(self._owners) >= _MOST_KNOWN_OWNERS and session_id not in self._owners:
@@ -130,10 +121,7 @@ class Finder:
 
     def _is_new_work(self, stray: Stray) -> bool:
         """Anything else, such as the answer to an ask, may be what a running call waits for."""
-        if stray.request.method != "POST" or exceeds_depth(stray.body, self._worker.limits.depth):
+        if stray.request.method != "POST":
             return stray.request.method == "GET"
-        try:
-            message = envelope.decode(stray.body)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return False
-        return isinstance(message.id, str | int) and message.method not in (None, "ping")
+        message = peek(stray.body)
+        return message.id is not None and message.method not in (None, "ping")

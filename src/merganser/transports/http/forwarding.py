@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from merganser.asgi import Message, Receive, Send
 from merganser.cluster import base
 from merganser.cluster.base import ClusterUnavailableError, WorkerGoneError, WorkerLostError
 from merganser.core.codec import Reply, asgi_start, error_reply, id_in
 from merganser.core.request import Request
 from merganser.errors import MCPError, busy
 from merganser.transports.http.exchange import Exchange, Exchanges
-from merganser.transports.http.types import Message, Receive, Send
 from merganser.worker import Worker
 
 CHANNEL = b"h"

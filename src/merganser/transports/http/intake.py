@@ -6,13 +6,13 @@ import functools
 from collections.abc import Awaitable, Callable
 
 from merganser import failures
+from merganser.asgi import Receive, Send
 from merganser.budgets import holder_of, weight_of
 from merganser.core.codec import Reply
 from merganser.core.request import Request
 from merganser.errors import RefusalError
 from merganser.transports.http.bodies import BodyReader
 from merganser.transports.http.exchange import Exchanges
-from merganser.transports.http.types import Receive, Send
 from merganser.transports.http.uploads import Upload
 from merganser.worker import Worker
 

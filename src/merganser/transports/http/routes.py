@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
+from merganser.asgi import Receive, Scope, Send, send_reply
 from merganser.auth.guard import METADATA_PATH
 from merganser.core.codec import Reply, encode
 from merganser.core.request import Request
@@ -12,7 +13,6 @@ from merganser.errors import RefusalError
 from merganser.extensions.monitor import ROUTE_KEY
 from merganser.service import Service
 from merganser.transports.http.origins import OriginRules, preflight
-from merganser.transports.http.types import Receive, Scope, Send, send_reply
 
 if TYPE_CHECKING:
     from merganser.transports.http.endpoint import Endpoint

@@ -50,7 +50,7 @@ def drain_on_signals(worker: Worker, close: bool) -> Callable[[], bool]:
         worker.cleanups.callback(restore)
 
     if close and worker.service.lifespans():
-        from merganser.transports.http.cut_short import warn_if_lifespan_is_cut_short
+        from merganser.transports.http.lifespan_warning import warn_if_lifespan_is_cut_short
 
         warn_if_lifespan_is_cut_short(worker)
     if threading.current_thread() is threading.main_thread():

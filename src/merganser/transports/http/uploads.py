@@ -5,13 +5,13 @@ import contextlib
 import io
 from collections.abc import Callable
 
+from merganser.asgi import Receive, Send
 from merganser.budgets import Budgets, Claim, holder_of, weight_of
 from merganser.core.codec import Reply, asgi_start
 from merganser.core.request import Request
 from merganser.errors import RefusalError
 from merganser.limits import HTTP_BUFFER_BYTES
 from merganser.transports.http.bodies import CLOSE, BodyReader, cut_short, too_large
-from merganser.transports.http.types import Receive, Send
 
 # The HTTP server reads ahead of us.
 _READ_AHEAD_BYTES = 3 * HTTP_BUFFER_BYTES

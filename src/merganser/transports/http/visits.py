@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterable
 
 from merganser import failures
+from merganser.asgi import Message, Receive, Scope, Send, send_reply
 from merganser.budgets import Shares, displaced, holder_of, weight_of
 from merganser.catalog.visibility import Rule
 from merganser.core.codec import error_reply
-from merganser.core.entry import CompiledEntry
 from merganser.core.request import Request
 from merganser.errors import MCPError, RefusalError, busy
 from merganser.protocol.envelope import quoted
 from merganser.transports.http.bodies import BodyReader
-from merganser.transports.http.types import Message, Receive, Scope, Send, send_reply
 from merganser.transports.http.uploads import Upload
 from merganser.web.table import Match, Route
 from merganser.worker import Worker
@@ -83,9 +82,7 @@ class Visits:
             await verdict
         if not all(rule.admits(request.auth) for rule in visible):
             raise RefusalError(404, f"Not found. The MCP endpoint is {self._worker.service.path}")
-        needs = CompiledEntry()
-        needs.scopes = scopes
-        self._worker.service.guard.authorize(request, needs)
+        self._worker.service.guard.authorize(request, scopes)
 
     async def _read(self, visit: "_Visit", receive: Receive) -> bytes:
         """All of it first, so that a handler never starts on a body that will be refused."""

@@ -1,7 +1,6 @@
 """One posted message, from its acceptance to the reply on its client's stream."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 
@@ -10,12 +9,13 @@ import msgspec
 from merganser import contracts
 from merganser.budgets import Budget, holder_of, parsed_size, weight_of
 from merganser.contracts import Answer, Invocation, Sink, Way
-from merganser.core.codec import Reply, encode, exceeds_depth, id_in
+from merganser.core.codec import Reply, encode, id_in, peek
 from merganser.core.request import Request
 from merganser.dispatch.unsent import in_place_of
 from merganser.errors import METHOD_NOT_FOUND, MCPError, RefusalError
 from merganser.limits import SMALL_BODY_BYTES
 from merganser.protocol import envelope
+from merganser.protocol.envelope import cancellation
 from merganser.protocol.revisions import REVISIONS, STATELESS_VERSIONS
 from merganser.sessions.session import Session
 from merganser.streams.listen import LISTEN
@@ -53,7 +53,7 @@ class Delivery(Way, Sink):
                 await self._exchanges.pace(request)
             if stream.session is None or stream.opening.locked():
                 async with stream.opening:
-                    method = None if stream.session else self._method()
+                    method = None if stream.session else peek(self._body).method
                     if method == "initialize":
                         return await self._dispatch()
                     if method == "server/discover":
@@ -76,13 +76,6 @@ class Delivery(Way, Sink):
         elif not self._stream.closed:
             reply = await self._worker.dispatcher.dispatch(self._body, request, self)
         await self.finish(reply)
-
-    def _method(self) -> str | None:
-        if not exceeds_depth(self._body, self._worker.limits.depth):
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                method = envelope.decode(envelope.repair(self._body)).method
-                return method if isinstance(method, str) else None
-        return None
 
     async def _reopen(self) -> Reply | None:
         """A client whose stream broke opens another, and goes on as if it still had its session.
@@ -143,8 +136,7 @@ class Delivery(Way, Sink):
             self._expiry.cancel()
         if run is not None and run.is_subscription and not run.cancelled:
             # The stream goes on, so this is how a server says that it has ended a subscription.
-            ended = envelope.notification("notifications/cancelled", {"requestId": run.call.id})
-            await self.emit(encode(ended))
+            await self.emit(encode(cancellation(run.call.id)))
 
     def reserve(self, size: int) -> Callable[[], None] | None:
         return self._stream.response.reserve(size)

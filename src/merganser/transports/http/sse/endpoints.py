@@ -5,6 +5,7 @@ import logging
 from urllib.parse import quote, urlsplit
 
 from merganser import failures
+from merganser.asgi import Receive, Send, send_reply
 from merganser.core.codec import Reply, id_in
 from merganser.core.request import Request
 from merganser.dispatch.dispatcher import ACCEPTED
@@ -16,7 +17,6 @@ from merganser.transports.http.intake import Intake
 from merganser.transports.http.origins import preflight
 from merganser.transports.http.sse.delivery import Delivery
 from merganser.transports.http.sse.stream import Stream
-from merganser.transports.http.types import Receive, Send, send_reply
 from merganser.web.table import SsePaths
 
 logger = logging.getLogger("merganser")
@@ -74,10 +74,7 @@ class SseEndpoints:
 
     async def _identify(self, request: Request) -> None:
         try:
-            # A view's `authenticate` may look at its session, so it runs again once there is one.
-            is_needed = request.auth is None or request.view is not None
-            if is_needed and (verdict := self._worker.dispatcher.identify(request)) is not None:
-                await verdict
+            await self._worker.dispatcher.identify_in_session(request)
         except BaseException as error:
             raise failures.as_refusal("Authentication", error, self._worker.service.debug) from None
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
+from merganser.asgi import Receive, Send
 from merganser.contracts import Answer, Invocation
 from merganser.core.codec import one_line
 from merganser.core.request import Request
@@ -14,7 +15,6 @@ from merganser.limits import LARGE_REPLY_BYTES
 from merganser.sessions.session import Session
 from merganser.streams.hub import Listener
 from merganser.transports.http.exchange import Exchange, Exchanges
-from merganser.transports.http.types import Receive, Send
 from merganser.worker import Worker
 
 PREFIX = b"event: message\ndata: "
@@ -134,9 +134,7 @@ class Stream:
     async def _send_pending(self, listener: Listener) -> None:
         screen = self.response.screen
         framing = Framing(PREFIX, SUFFIX) if screen is None else Framing(b"", b"\n")
-        news = listener.take(framing)
-        if listener.lost:
-            news += listener.after_gap(framing)
+        news = listener.take_with_gap(framing)
         if screen is not None:
             for message in news.splitlines():
                 await screen(message, None, self.put)
@@ -162,14 +160,7 @@ class Stream:
 
     def adopt(self, session: Session) -> None:
         self.session, session.expires = session, False
-        earlier = session.on_end
-
-        async def end_with_session() -> None:
-            self._end_when_answered()
-            if earlier is not None:
-                await earlier()
-
-        session.on_end = end_with_session
+        session.on_end += (self._end_when_answered,)
         if self.closed or session.listener.closed:
             self._worker.sessions.evict(session)
             self._end_when_answered()

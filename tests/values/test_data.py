@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from merganser import MCPServer
-from merganser.protocol.values import to_json_value
 from merganser.testing import Client
+from merganser.values.encoding import to_json_value
 
 CITIES = {"city": ["Oslo", "Rome"], "n": [2, 3]}
 ROWS = [{"city": "Oslo", "n": 2}, {"city": "Rome", "n": 3}]

@@ -10,8 +10,8 @@ from mcp.server.mcpserver.prompts.base import AssistantMessage
 from merganser import MCPServer, schema
 from merganser.core.codec import encode
 from merganser.errors import MCPError
-from merganser.protocol.values import to_json_value
 from merganser.testing import Client
+from merganser.values.encoding import to_json_value
 
 TEXT = types.TextContent(type="text", text="a")
 SENT = {"type": "text", "text": "a"}

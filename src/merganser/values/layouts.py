@@ -12,7 +12,7 @@ from uuid import UUID
 
 import msgspec
 
-from merganser.protocol.values import is_a_peers
+from merganser.values.encoding import is_a_peers
 
 # Core schemas whose values pydantic sends as msgspec does.
 _ALIKE = {

@@ -11,7 +11,7 @@ import msgspec
 
 from merganser import schema
 from merganser.errors import ResourceNotFoundError, ResultError, ToolError
-from merganser.protocol.values import PEER_PACKAGES, to_json_value
+from merganser.values.encoding import PEER_PACKAGES, to_json_value
 
 _ON_THE_WIRE: dict[str, Any] = {
     **dict.fromkeys(("TextResourceContents", "BlobResourceContents"), schema.ResourceContents),

@@ -13,7 +13,7 @@ import pydantic
 import pytest
 
 from merganser.core.codec import encode
-from merganser.protocol.values import to_json_value
+from merganser.values.encoding import to_json_value
 
 
 class Model(pydantic.BaseModel):

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from merganser.protocol import data
+from merganser.values import data
 
 _SURROGATE = "[\ud800-\udfff]"
 # Matched by module, so that none of them has to be imported.

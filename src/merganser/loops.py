@@ -1,0 +1,23 @@
+"""Event loops of our own, and tasks that nobody awaits."""
+
+import asyncio
+import sys
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=asyncio.Future[Any])
+
+
+def new_runner() -> asyncio.Runner:
+    # nest_asyncio cannot patch uvloop.
+    if sys.platform == "win32" or "nest_asyncio" in sys.modules:
+        from asyncio import new_event_loop
+    else:
+        from uvloop import new_event_loop
+    return asyncio.Runner(loop_factory=new_event_loop)
+
+
+def keep(running: set[Any], task: F) -> F:
+    """Have it in the set until it is done. Its loop holds it only weakly."""
+    running.add(task)
+    task.add_done_callback(running.discard)
+    return task

@@ -1,0 +1,1 @@
+"""What handlers return, as JSON: the values of Python, of data libraries and of our peers."""
