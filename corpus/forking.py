@@ -5,6 +5,7 @@ It runs in the framework's own environment, and so uses the standard library alo
 `.json` with the transcript, or with `failed` and the reason.
 """
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -72,6 +73,7 @@ def main():
     job = json.load(sys.stdin)
     for module in job["imports"]:
         importlib.import_module(module)
+    gc.freeze()  # Or each fork would copy all of it, in its first collection.
     for name, calls in job["files"].items():
         replies = _record(Path(name), calls, job["revision"])
         Path(name).with_suffix(".json").write_text(json.dumps(replies, indent=1))

@@ -6,7 +6,18 @@ import pytest
 import trustme
 
 from tests.support.deployments import WORKERS, deploy
+from tests.support.preloaded import forking
 from tests.support.wire import assert_holds_nothing
+
+
+def pytest_addoption(parser):
+    parser.addoption("--afresh", action="store_true", help="start no server or command as a fork")
+
+
+def pytest_configure(config):
+    if not config.getoption("afresh"):
+        config.add_cleanup((stack := contextlib.ExitStack()).close)
+        stack.enter_context(forking())
 
 
 @pytest.hookimpl(wrapper=True)

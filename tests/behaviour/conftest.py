@@ -1,13 +1,13 @@
 """One suite through the official client, over every transport and both eras."""
 
-import sys
-
 import pytest
 from mcp import Client, StdioServerParameters, types
 
+from tests.support.preloaded import python
 from tests.support.servers import ROOT
 
-STDIO = StdioServerParameters(command=sys.executable, args=["-m", "tests.support.app"], cwd=ROOT)
+COMMAND = [*python(), "-m", "tests.support.app"]
+STDIO = StdioServerParameters(command=COMMAND[0], args=COMMAND[1:], cwd=ROOT)
 
 
 async def elicit(context, params):

@@ -1,9 +1,10 @@
 import os
 import subprocess
-import sys
 import textwrap
 
 import pytest
+
+from tests.support.preloaded import python
 
 APP = '''
 import os
@@ -93,7 +94,7 @@ def write(project):
 def merganser(project):
     def run(*words, input="", env=None, cwd=project):
         return subprocess.run(
-            [sys.executable, "-P", "-m", "merganser", *map(str, words)],
+            [*python(), "-P", "-m", "merganser", *map(str, words)],
             cwd=cwd,
             env=os.environ | (env or {}),
             input=input,

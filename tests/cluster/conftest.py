@@ -1,5 +1,6 @@
 import contextlib
 import uuid
+from multiprocessing import forkserver
 
 import pytest
 
@@ -45,8 +46,15 @@ async def join(url, namespace):
         yield join
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """Started early, since its socket must outlive any test's own temporary directory."""
+    forkserver.set_forkserver_preload([Remote.__module__, "merganser.cluster.redis", "uvloop"])
+    forkserver.ensure_running()
+
+
 @pytest.fixture
-async def spawn(url, namespace):
+async def spawn(fork_server, url, namespace):
     """Starts a member in a process of its own."""
     async with contextlib.AsyncExitStack() as stack:
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
+import tempfile
 import time
 
 from merganser.cluster.base import ClusterUnavailableError, WorkerLostError
@@ -121,8 +122,10 @@ class Member:
         await asyncio.Event().wait()
 
 
-def _run_remote(namespace, url, pipe):
+def _run_remote(namespace, url, temporary_directory, pipe):
     import uvloop
+
+    tempfile.tempdir = temporary_directory
 
     async def main():
         member = Member()
@@ -139,9 +142,10 @@ class Remote:
     """On uvloop, as in production, while the tests run on asyncio's own loop."""
 
     def __init__(self, namespace, url):
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_run_remote, args=(namespace, url, theirs))
+        given = namespace, url, tempfile.gettempdir(), theirs
+        self._process = context.Process(target=_run_remote, args=given)
         self._process.start()
         theirs.close()
 

@@ -10,6 +10,7 @@ import mcp
 import pytest
 from mcp.client.sse import sse_client
 
+from tests.support.preloaded import python
 from tests.support.servers import free_port, is_listening, wait_until
 
 pytestmark = pytest.mark.anyio
@@ -88,7 +89,7 @@ def migrated(tmp_path):
     def migrated(peer, serving):
         script = tmp_path / "server.py"
         script.write_text(SCRIPT.format(**PEERS[peer], serving=serving))
-        subprocess.run([sys.executable, "-m", "merganser", "migrate", script], check=True)
+        subprocess.run([*python(), "-m", "merganser", "migrate", script], check=True)
         assert "merganser.compat" in script.read_text()
         return str(script)
 
@@ -98,9 +99,7 @@ def migrated(tmp_path):
 @contextlib.contextmanager
 def running(script):
     port = free_port()
-    with subprocess.Popen(
-        [sys.executable, script], env=os.environ | {"PORT": str(port)}
-    ) as process:
+    with subprocess.Popen([*python(), script], env=os.environ | {"PORT": str(port)}) as process:
         try:
             wait_until(lambda: process.poll() is not None or is_listening(port), 60)
             yield f"http://127.0.0.1:{port}"
@@ -143,7 +142,7 @@ async def test_over_stdio(migrated, peer, serving):
 
 def test_our_command_line_takes_a_migrated_script(migrated):
     script = migrated("fastmcp", "mcp.run()\nchild = FastMCP('child')\nmcp.mount(child)")
-    command = [sys.executable, "-m", "merganser", "call", script, "database"]
+    command = [*python(), "-m", "merganser", "call", script, "database"]
     assert "open" in subprocess.check_output(command, text=True)
 
 

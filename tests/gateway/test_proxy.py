@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import sys
 
 import pytest
 
@@ -15,10 +14,11 @@ from merganser.protocol.mirrors import Mirror, headers_for
 from merganser.testing import AsyncClient, Client
 from tests.gateway import upstream
 from tests.support.peer import Peer
+from tests.support.preloaded import python
 from tests.support.servers import wait_until
 
 STATELESS, SESSION = ERAS = ("2026-07-28", "2025-11-25")
-COMMAND = [sys.executable, upstream.__file__]
+COMMAND = [*python(), upstream.__file__]
 
 
 def answer(method, params):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 
 import httpx2
 import psutil
@@ -13,10 +12,11 @@ from merganser.gateway import proxy
 from merganser.testing import AsyncClient, Client
 from tests.gateway import upstream
 from tests.support.peer import Peer
+from tests.support.preloaded import python
 from tests.support.servers import wait_until
 
 STATELESS, SESSION = ERAS = ("2026-07-28", "2025-11-25")
-COMMAND = [sys.executable, upstream.__file__]
+COMMAND = [*python(), upstream.__file__]
 
 
 @pytest.fixture(params=["http", "stdio"])

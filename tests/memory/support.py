@@ -1,7 +1,8 @@
 import contextlib
-import json
 import re
 from pathlib import Path
+
+import msgspec
 
 from tests.support.deployments import deploy
 from tests.support.servers import wait_until
@@ -51,7 +52,7 @@ def raw_call(wire, tool, **arguments):
 
 
 def raw_request(wire, request):
-    body = json.dumps(request).encode()
+    body = msgspec.json.encode(request)
     return head(wire, request, len(body)) + body
 
 

@@ -19,7 +19,7 @@ from tests.memory.support import (
     wait_for,
 )
 from tests.support.servers import wait_until
-from tests.support.wire import LEGACY, Wire, assert_refused, connect_raw, text_of
+from tests.support.wire import LEGACY, Wire, assert_refused, connect_raw, message, text_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -60,8 +60,11 @@ def test_a_large_request_is_authenticated_once(tight):
 def test_large_calls_at_once_take_turns(tight):
     def call(_):
         with Wire(tight.url) as wire:
-            return wire.value("measure", text=LARGE, seconds=0.02)
+            return int(text_of(wire.post(request, body=body).reply()))
 
+    arguments = {"text": LARGE, "seconds": 0.02}
+    request = message("tools/call", {"name": "measure", "arguments": arguments})
+    body = json.dumps(request).encode()
     with growing_less_than(tight, 90 * MIB), ThreadPoolExecutor(30) as pool:
         assert set(pool.map(call, range(30))) == {len(LARGE)}
     wait_for(tight, whole=0)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.preloaded import start_afresh, start_module
+from tests.support.preloaded import start_module
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = {
@@ -86,13 +86,11 @@ def serve(target, *options, runner="merganser", env=None, cwd=ROOT, port=None):
     options = [str(option) for option in options]
     address = ["--bind", f"127.0.0.1:{port}"] if runner == "gunicorn" else ["--port", str(port)]
     words = [*COMMANDS[runner], target, *address, *options]
-    # A test with a project of its own is about how a server starts.
-    start = start_module if cwd == ROOT else start_afresh
     workers = int(options[options.index("--workers") + 1]) if "--workers" in options else 1
     with tempfile.TemporaryDirectory() as directory:
         log = Path(directory, "log")
         with log.open("wb") as output:
-            process = start(words, cwd=cwd, env=env or {}, output=output)
+            process = start_module(words, cwd=cwd, env=env or {}, output=output)
         server = Server(process, port, log)
 
         def ready():

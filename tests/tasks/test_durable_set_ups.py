@@ -6,7 +6,6 @@ import json
 import logging
 import re
 import subprocess
-import sys
 
 import pytest
 import redis
@@ -18,6 +17,7 @@ from merganser.core.request import Request
 from merganser.server import application_of
 from merganser.worker import Placement
 from tests.cluster.topologies import ClusterGroup, SentinelGroup, make_certificate
+from tests.support.preloaded import python
 from tests.support.redis_server import RedisServer
 from tests.support.servers import ROOT
 from tests.support.wire import WITH_TASKS, message
@@ -196,7 +196,7 @@ async def test_one_redis_with_tls(tag, tmp_path):
 
 def test_a_worker_says_what_it_lacks(store):
     def error_of(*arguments):
-        command = [sys.executable, "-m", "merganser", "worker", *arguments]
+        command = [*python(), "-m", "merganser", "worker", *arguments]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
         assert done.returncode == 1
         return done.stderr

@@ -21,8 +21,7 @@ def pyright():
 
 
 @pytest.mark.parametrize("checker", [mypy, pyright])
-@pytest.mark.parametrize("name", ["usage.py", "bound_methods.py"])
-def test_types(checker, name):
-    command = [*checker(), Path(__file__).with_name(name)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def test_types(checker):
+    files = [Path(__file__).with_name(name) for name in ("usage.py", "bound_methods.py")]
+    done = subprocess.run([*checker(), *files], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
