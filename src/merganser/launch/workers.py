@@ -8,6 +8,7 @@ import contextlib
 import functools
 import math
 import os
+import queue
 import socket
 import sys
 import threading
@@ -72,10 +73,38 @@ class _Slot:
         self.pulse.close()
 
 
+class _Wakeup:
+    """In place of granian's Event, whose lock a signal handler may find held by its own thread."""
+
+    def __init__(self, is_stopping: Callable[[], bool]) -> None:
+        self._is_stopping, self._is_set = is_stopping, False
+        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def set(self) -> None:
+        self._is_set = True
+        self._calls.put(None)
+
+    def clear(self) -> None:
+        self._is_set = False
+
+    def is_set(self) -> bool:
+        # granian clears it as it replaces a worker, which would lose a signal that came just then.
+        return self._is_set or self._is_stopping()
+
+    def wait(self) -> None:
+        while not self.is_set():
+            with contextlib.suppress(queue.Empty):
+                self._calls.get(timeout=BEAT_SECONDS)
+
+
 class Workers(MPServer):
     """Processes on every Python. On a free-threaded one granian would choose threads."""
 
     frozen_seconds = math.inf
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.main_loop_interrupt = _Wakeup(lambda: self.interrupt_signal)  # type: ignore[assignment]
 
     def serve_with(self, load: Callable[[Start], Any]) -> None:
         self._slots: dict[int, _Slot] = {}

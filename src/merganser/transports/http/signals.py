@@ -15,7 +15,7 @@ from merganser.worker import Worker
 
 def drain_on_signals(worker: Worker, close: bool) -> Callable[[], bool]:
     """Returns a function that says whether a signal has come."""
-    received = threading.Event()
+    received = False  # Not an Event: a second signal can come while the first holds its lock.
 
     def wind_down() -> None:
         worker.drain()
@@ -31,8 +31,9 @@ def drain_on_signals(worker: Worker, close: bool) -> Callable[[], bool]:
 
     def chain(number: int, previous: Callable[[int, FrameType | None], Any]) -> None:
         def handle(number: int, frame: FrameType | None) -> None:
+            nonlocal received
             if not worker.closed:
-                received.set()
+                received = True
                 with contextlib.suppress(RuntimeError):  # the loop has closed
                     if number == signal.SIGTERM and worker.placement.drain_seconds:
                         pass_on = functools.partial(previous, number, None)
@@ -59,4 +60,4 @@ def drain_on_signals(worker: Worker, close: bool) -> Callable[[], bool]:
                 chain(number, previous)
         forks.withhold_signal_handlers()
         forks.end_pools_at_exit()
-    return received.is_set
+    return lambda: received
