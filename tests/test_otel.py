@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 
 import pytest
-from opentelemetry import baggage, trace
+from opentelemetry import baggage, metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -10,8 +10,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from merganser import Context, MCPError, MCPServer, ToolError
+from merganser import Context, MCPError, MCPServer, ToolError, otel
 from merganser.otel import OpenTelemetry
+from merganser.schema import CallToolResult
 from merganser.testing import AsyncClient, Client
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
@@ -180,3 +181,24 @@ def test_an_sdk_that_is_set_up_late_records(monkeypatch):
         monkeypatch.setattr(trace, "_TRACER_PROVIDER", tracers)
         client.call_tool("work")
     assert [span.name for span in exporter.get_finished_spans()] == ["tools/call work"]
+
+
+@pytest.mark.parametrize("by_middleware", [False, True])
+def test_a_result_that_says_it_failed_marks_the_span(observed, by_middleware):
+    async def declare_failed(call, next):
+        return await next(call) | {"isError": call.name == "judge"}
+
+    observed.mcp.add_tool(lambda: CallToolResult([], is_error=not by_middleware), "judge")
+    if by_middleware:
+        observed.mcp.middleware(declare_failed)
+    with Client(observed.mcp) as client:
+        assert client.call_tool("judge").is_error
+        client.call_tool("echo", {"text": "fine"})
+    failures = [span.attributes.get("error.type") for span in observed.spans]
+    assert failures == ["tool_error", None, None]
+
+
+def test_a_meter_provider_alone_that_is_set_up_late_is_noticed(monkeypatch):
+    assert not otel._has_sdk()
+    monkeypatch.setattr(metrics._internal, "_METER_PROVIDER", MeterProvider(shutdown_on_exit=False))
+    assert otel._has_sdk()

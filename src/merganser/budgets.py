@@ -35,10 +35,13 @@ _GIVE_BACK_ABOVE = 1 / 4
 
 def holder_of(request: Any) -> Holder:
     """A request's principal, or else its address."""
-    if request.auth is not None and request.auth.subject is not None:
+    if request.auth is not None and request.auth.subject:
         subject: str = request.auth.subject
         return subject
-    return _network_of(request.client[0]) if request.client else None
+    if not (client := request.client):
+        return None
+    # In a tuple, to differ from every principal.
+    return _network_of(client[0]) if ":" in client[0] else (client[0],)
 
 
 def weight_of(request: Any) -> int:
@@ -58,8 +61,8 @@ def parsed_size(json: bytes) -> int:
 
 @functools.lru_cache(1024)
 def _network_of(address: str) -> Holder:
-    """In a tuple, to differ from every principal. One IPv6 subscriber has a whole /64."""
-    if ":" in address and "." not in address:
+    """One IPv6 subscriber has a whole /64."""
+    if "." not in address:
         import ipaddress
 
         with contextlib.suppress(ValueError):

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from merganser import Call, MCPError, Next
+from merganser.extensions.passing import takes_encoded
 
 try:
     from opentelemetry import context, metrics, trace
@@ -25,6 +26,7 @@ _FIELDS = frozenset(_PROPAGATOR.fields)
 _CALLERS_FAULTS = frozenset([-32700, -32600, -32601, -32602, -32002])
 # The providers of the API itself record nothing.
 _API_MODULES = ("opentelemetry.trace", "opentelemetry.metrics")
+_METRICS_API = getattr(metrics, "_internal", None)
 
 
 class OpenTelemetry:
@@ -49,6 +51,7 @@ class OpenTelemetry:
             explicit_bucket_boundaries_advisory=_BUCKETS,
         )
 
+    @takes_encoded
     async def __call__(self, call: Call, next: Next) -> dict[str, Any]:
         # An SDK may be set up at any time, and is never taken away.
         self._records = self._records or _has_sdk()
@@ -80,7 +83,9 @@ class OpenTelemetry:
         ) as span:
             try:
                 result = await next(call)
-                if isinstance(result, dict) and result.get("isError") is True:
+                # A dict may be from other middleware, and then the call has no error to show.
+                is_dict = isinstance(result, dict)
+                if result.get("isError") is True if is_dict else call.error is not None:
                     outcome["error.type"] = "tool_error"
                 return result
             except asyncio.CancelledError:
@@ -125,6 +130,10 @@ def _span_only(call: Call) -> dict[str, str]:
 
 
 def _has_sdk() -> bool:
+    # The public way searches the environment each time. An API that lacks these names gets that.
+    tracers = getattr(trace, "_TRACER_PROVIDER", True)
+    if not (tracers or getattr(_METRICS_API, "_METER_PROVIDER", True)):
+        return False
     return not (
         type(trace.get_tracer_provider()).__module__.startswith(_API_MODULES)
         and type(metrics.get_meter_provider()).__module__.startswith(_API_MODULES)

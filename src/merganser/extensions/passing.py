@@ -10,9 +10,19 @@ import inspect
 import linecache
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, MethodType
+from typing import TypeVar
 
 # Each can reach a variable without naming it.
 _REFLECTIVE = frozenset(["locals", "vars", "eval", "exec", "f_locals", "breakpoint"])
+_EXEMPT: set[CodeType] = set()
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def takes_encoded(middleware: F) -> F:
+    """For middleware of ours that looks at a result only where it is a dict anyway."""
+    _EXEMPT.add(middleware.__code__)
+    return middleware
 
 
 def only_passes_on(middleware: Callable[..., object]) -> bool:
@@ -21,7 +31,9 @@ def only_passes_on(middleware: Callable[..., object]) -> bool:
         function, place = middleware.__func__, 2
     elif not isinstance(middleware, FunctionType):
         function, place = inspect.getattr_static(type(middleware), "__call__", None), 2
-    return isinstance(function, FunctionType) and _passes_on(function.__code__, place)
+    if not isinstance(function, FunctionType):
+        return False
+    return function.__code__ in _EXEMPT or _passes_on(function.__code__, place)
 
 
 # Views add their middleware anew for each request.

@@ -43,8 +43,7 @@ class RateLimit(Policy):
         request, buckets, now = call.request, self._buckets, time.monotonic()
         if not request.over_http and call.ctx.task_id is not None:
             return  # A durable task's run was paid for by the call that started it.
-        auth = request.auth
-        caller = (auth is not None and auth.subject) or holder_of(request)
+        caller = holder_of(request)
         if (bucket := buckets.get(caller)) is not None:
             buckets.move_to_end(caller)
         else:
