@@ -1,12 +1,13 @@
 import contextlib
 import gc
+import shlex
 import uuid
 
 import pytest
 import trustme
 
 from tests.support.deployments import WORKERS, deploy
-from tests.support.preloaded import forking
+from tests.support.preloaded import LIBRARIES, forking, python
 from tests.support.wire import assert_holds_nothing
 
 
@@ -18,6 +19,16 @@ def pytest_configure(config):
     if not config.getoption("afresh"):
         config.add_cleanup((stack := contextlib.ExitStack()).close)
         stack.enter_context(forking())
+        if config.getoption("numprocesses", None):
+            stack.enter_context(forking(LIBRARIES))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Each of its workers collects every test, and so imports every library."""
+    if len(command := python(LIBRARIES)) > 1:
+        for spec in specs:
+            spec.python = shlex.join(command)
 
 
 @pytest.hookimpl(wrapper=True)

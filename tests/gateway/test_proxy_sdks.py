@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from merganser.gateway import proxy
 from merganser.testing import Client
 from tests.support.needs import need_program
+from tests.support.preloaded import LIBRARIES, python
 from tests.support.servers import free_port, is_listening, wait_until
 
 SERVERS = Path(__file__).with_name("sdks")
@@ -18,7 +18,7 @@ STATELESS, SESSION = ERAS = ("2026-07-28", "2025-11-25")
 
 def command_for(script, directory):
     if script.endswith(".py"):
-        return [sys.executable, SERVERS / script]
+        return [*python(LIBRARIES), SERVERS / script]
     # Node looks for packages beside the script.
     shutil.copytree(SERVERS, directory, dirs_exist_ok=True)
     (directory / "node_modules").symlink_to(Path(need_program("conformance")).parents[1])

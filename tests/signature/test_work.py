@@ -4,6 +4,7 @@ Work is counted as calls of functions, Python's and C's, so that a busy machine 
 benchmarks/arguments.py measures the same in time.
 """
 
+import contextlib
 import enum
 import random
 import re
@@ -99,7 +100,8 @@ def test_generated_arguments_are_read_or_refused_within_the_limit(seed, monkeypa
     for rate in (0, 0.05, 0.5):
         sent = {"x": [spoilt(rng, value, rate) for value in values] * 100}
         steps = max(1_000, len(msgspec.json.encode(sent)) // work.BYTES_FOR_A_STEP)
-        calls_in(lambda: call(found, sent))  # noqa: B023  (What is built on first use.)
+        with contextlib.suppress(ArgumentError):
+            call(found, sent)  # For what is built on first use.
         count, _ = calls_in(lambda: call(found, sent))  # noqa: B023
         assert count <= CALLS_IN_A_STEP * steps
 

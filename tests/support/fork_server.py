@@ -13,24 +13,19 @@ import signal
 import socket
 import sys
 import threading
+import types
 
-MODULES = (
-    "merganser.cli",
-    "merganser.cluster.redis",
-    "merganser.launch.supervisor",
-    "merganser.transports.http.endpoint",
-    "pydantic",
-    "uvloop",
-)
+import pydantic
+
 REQUEST_BYTES = 1024 * 1024
 READ_AT_START = ("PYTHON", "LC_ALL", "LANG")
 
 
-def preload():
-    for module in MODULES:
+def preload(modules):
+    for module in modules:
         importlib.import_module(module)
     # pydantic imports most of itself when the first model is defined.
-    sys.modules["pydantic"].create_model("First", number=int)
+    pydantic.create_model("First", number=int)
     gc.freeze()
 
 
@@ -84,11 +79,17 @@ def report_on(pid, news):
 
 
 def run(words):
+    if words[0] == "-u":  # As this process is.
+        del words[0]
     if words[0] == "-P":
         del words[0]
     else:
-        sys.path.insert(0, os.getcwd() if words[0] == "-m" else os.path.dirname(words[0]))
-    if words[0] == "-m":
+        sys.path.insert(0, os.getcwd() if words[0] in ("-c", "-m") else os.path.dirname(words[0]))
+    if words[0] == "-c":
+        sys.argv = ["-c", *words[2:]]
+        sys.modules["__main__"] = main = types.ModuleType("__main__")
+        exec(words[1], vars(main))
+    elif words[0] == "-m":
         sys.argv = words[1:]
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
     else:
@@ -107,7 +108,7 @@ def end_quickly(status):
 
 
 if __name__ == "__main__":
-    preload()
+    preload(sys.argv[1:])
     try:
         run(become_what_is_asked(fork_for_each_connection()))
     except SystemExit as end:

@@ -1,4 +1,4 @@
-"""Python processes that are forks of one which has imported Merganser and its libraries already.
+"""Python processes that are forks of one which has done their imports already.
 
 The tests start some 700, and imports would be most of each one's work. The application is still
 imported afresh. With `pytest --afresh`, and anywhere but on Linux, all are ordinary processes.
@@ -16,32 +16,43 @@ from pathlib import Path
 
 from tests.support import stand_in
 
-_VARIABLE = "MERGANSER_TEST_FORKS"
+# For each parent, the variable that holds its address, and what it imports.
+OURS, LIBRARIES = "MERGANSER_TEST_FORKS", "MERGANSER_TEST_LIBRARY_FORKS"
+_MODULES = {
+    OURS: (
+        "merganser.cli",
+        "merganser.cluster.redis",
+        "merganser.launch.supervisor",
+        "merganser.transports.http.endpoint",
+        "uvloop",
+    ),
+    LIBRARIES: ("pytest", "hypothesis", "mcp", "fastapi", "flask", "redis", "pandas", "polars"),
+}
 
 
 @contextlib.contextmanager
-def forking():
+def forking(parent=OURS):
     """For this process, and for those that it starts from now on, such as xdist's."""
-    if sys.platform != "linux" or _VARIABLE in os.environ:
+    if sys.platform != "linux" or parent in os.environ:
         yield
         return
     with tempfile.TemporaryDirectory() as private, socket.socket(*stand_in.KIND) as listener:
         listener.bind(address := f"{private}/forks")
         listener.listen()
         command = [sys.executable, "-u", "-P", Path(__file__).with_name("fork_server.py")]
-        with subprocess.Popen(command, stdin=listener) as parent:
+        with subprocess.Popen([*command, *_MODULES[parent]], stdin=listener) as process:
             listener.close()
-            os.environ[_VARIABLE] = address
+            os.environ[parent] = address
             try:
                 yield
             finally:
-                del os.environ[_VARIABLE]
-                parent.kill()
+                del os.environ[parent]
+                process.kill()
 
 
-def python():
-    """The start of a command that takes `-P`, and `-m` or a script. Its pid is not the fork's."""
-    if address := os.environ.get(_VARIABLE):
+def python(parent=OURS):
+    """The start of a command, in place of `sys.executable`. Its pid is not the fork's."""
+    if address := os.environ.get(parent):
         return [sys.executable, "-I", "-S", stand_in.__file__, address]
     return [sys.executable]
 
@@ -51,7 +62,7 @@ def start_module(words, *, cwd, env, output):
     env = os.environ | env
     with open(os.devnull) as nothing:
         streams = nothing.fileno(), output.fileno(), output.fileno()
-        if address := os.environ.get(_VARIABLE):
+        if address := os.environ.get(OURS):
             news, pid = stand_in.fork(address, ["-m", *words], str(cwd), env, streams)
             if pid:
                 return Fork(words, news, pid)
