@@ -43,6 +43,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """These never wait, and come in small files, so they keep every core busy to the end."""
+    items.sort(key=lambda item: item.path.parent.name in ("protocol", "signature", "values"))
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

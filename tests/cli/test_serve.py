@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from merganser.schema import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
+from tests.support.preloaded import python
 from tests.support.servers import Server, free_port, is_listening, serve, wait_until
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="signals and several workers")
@@ -203,3 +204,28 @@ def test_stdio_imports_only_what_it_needs(merganser):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "merganser.transports.stdio" in imported
     assert not imported & {"granian", "merganser.testing", "multiprocessing", "redis", "jwt"}
+
+
+@pytest.mark.parametrize("serving", ["mcp.run({})", "asyncio.run(mcp.run_async({}))"])
+def test_the_banner_comes_only_once_the_port_is_open(write, project, serving):
+    write(
+        "late.py",
+        f"""
+        import asyncio, time
+        from merganser import MCPServer
+
+        async def lifespan():
+            loop = asyncio.get_running_loop()
+            loop.call_soon(loop.call_soon, time.sleep, 0.3)  # As on a busy machine.
+            yield
+
+        mcp = MCPServer("late", lifespan=lifespan)
+        {serving.format(f"'http', port={(port := free_port())}")}
+        """,
+    )
+    with subprocess.Popen([*python(), project / "late.py"], stderr=subprocess.PIPE) as process:
+        try:
+            assert b"is serving" in process.stderr.readline()
+            assert is_listening(port)
+        finally:
+            process.terminate()

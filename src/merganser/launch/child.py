@@ -19,6 +19,7 @@ from merganser import forks
 from merganser.application import Application
 from merganser.launch.failures import explain
 from merganser.launch.lingering import end_lingering_connections
+from merganser.launch.listener import until_listening
 from merganser.launch.signals import StopSignal
 from merganser.limits import MIB
 from merganser.service import Service
@@ -72,9 +73,22 @@ def load_in_worker(
         _fail(reporter, error)
 
     def on_start(error: Exception | None) -> None:
-        if error is None:
-            end_lingering_connections(application.worker(), port)
-        _report(reporter, start.pulse, application.service, placement, error)
+        if error is not None:
+            _fail(reporter, error)
+        worker = application.worker()
+        end_lingering_connections(worker, port)
+        # What start-up made lasts for good. Each full collection would walk it, and stall the loop.
+        gc.collect()
+        gc.freeze()
+        _keep_freed_memory()
+        start.pulse.setblocking(False)
+        _beat(start.pulse)
+        reporting = worker.loop.create_task(report(_ready(application.service, placement)))
+        worker.cleanups.callback(reporting.cancel)
+
+    async def report(ready: Ready) -> None:
+        await until_listening(port)
+        reporter.send(ready)
 
     return App(application, placement, on_start).handle
 
@@ -102,19 +116,7 @@ def _keep_freed_memory() -> None:
     bytes(_FREED_BLOCK_BYTES)
 
 
-def _report(
-    reporter: "Connection[Any, Any]",
-    pulse: socket.socket,
-    service: Service,
-    placement: Placement,
-    error: Exception | None,
-) -> None:
-    if error is not None:
-        _fail(reporter, error)
-    # What start-up made lasts for good. Each full collection would walk it, and stall the loop.
-    gc.collect()
-    gc.freeze()
-    _keep_freed_memory()
+def _ready(service: Service, placement: Placement) -> Ready:
     registry = service.registry
     counts = {
         "tool": len(registry.tools.items),
@@ -129,11 +131,7 @@ def _report(
     debugged = sys.gettrace() is not None or "pydevd" in sys.modules
     frozen = math.inf if debugged else service.limits.frozen_seconds
     offers = offers or "nothing registered"
-    reporter.send(
-        Ready(title, service.path, service.routes.sse, offers, uses_redis, seconds, frozen)
-    )
-    pulse.setblocking(False)
-    _beat(pulse)
+    return Ready(title, service.path, service.routes.sse, offers, uses_redis, seconds, frozen)
 
 
 def _fail(reporter: "Connection[Any, Any]", error: Exception) -> NoReturn:

@@ -83,7 +83,7 @@ async def serve_http(application: Application, options: ServeOptions) -> None:
     from granian.server.embed import Server
 
     from merganser.launch.lingering import end_lingering_connections
-    from merganser.launch.listener import CONNECTION_SETTINGS, Listener
+    from merganser.launch.listener import CONNECTION_SETTINGS, Listener, until_listening
 
     if options.get("workers", 1) != 1 or options.get("reload"):
         raise LaunchError("run_async() serves in this process: `workers` and `reload` need run()")
@@ -108,8 +108,12 @@ async def serve_http(application: Application, options: ServeOptions) -> None:
         serving = asyncio.create_task(granian.serve())
         stack.push_async_callback(asyncio.wait, [serving])
         stack.callback(granian.stop)
+        listening = asyncio.create_task(until_listening(listener.port))
+        stack.callback(listening.cancel)
+        await asyncio.wait([serving, listening], return_when=asyncio.FIRST_COMPLETED)
         service = application.service
         title = f"{service.name} {service.version}"
         notice = sse_notice(listener.origin, service.routes.sse)
-        say(f"{title} is serving at {listener.origin}{service.path}{notice}")
+        if not serving.done():
+            say(f"{title} is serving at {listener.origin}{service.path}{notice}")
         await asyncio.shield(serving)

@@ -6,6 +6,7 @@ import socket
 import sys
 
 from merganser import forks
+from merganser.launch.listener import is_on
 from merganser.transports.http.sockets import cut_where
 from merganser.worker import Worker
 
@@ -42,7 +43,7 @@ def _time_out_unread_replies(port: int, seconds: float) -> bool:
     option = socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT
     for each in forks.sockets():
         with contextlib.suppress(OSError):
-            if _is_on(port, each):
+            if is_on(port, each):
                 # A worker also has the socket with which its parent only reserves the port.
                 if each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
                     is_settled = bool(each.getsockopt(*option))
@@ -57,9 +58,4 @@ async def _cut_when_quiet(worker: Worker, port: int) -> None:
         await asyncio.sleep(_POLL_SECONDS)
         is_busy = dispatcher.running or worker.visits or worker.budgets.held_by_requests
         quiet = 0 if is_busy else quiet + _POLL_SECONDS
-    cut_where(lambda each: _is_on(port, each) and bool(each.getpeername()))
-
-
-def _is_on(port: int, connection: socket.socket) -> bool:
-    name = connection.getsockname()
-    return isinstance(name, tuple) and name[1] == port
+    cut_where(lambda each: is_on(port, each) and bool(each.getpeername()))

@@ -1,5 +1,6 @@
 """Where an HTTP server listens, checked before granian is told."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -13,11 +14,14 @@ from granian.constants import HTTPModes, SSLProtocols
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
 
+from merganser import forks
 from merganser.launch.options import LaunchError, ServeOptions
 from merganser.limits import HTTP_BUFFER_BYTES
 
 # granian hangs new connections past this without a word. Our own limits refuse long before.
 _CONNECTIONS = 1_000_000
+_POLL_SECONDS = 0.005
+_LISTENS_WITHIN_SECONDS = 10
 
 CONNECTION_SETTINGS: dict[str, Any] = {
     # Under "auto", a connection that says nothing stays open for ever.
@@ -43,6 +47,27 @@ class Listener:
         )
         self.settings = {"address": host, "port": port, **tls}
         """For granian."""
+
+
+async def until_listening(port: int) -> None:
+    """On Linux granian listens only after we have started, and does not say when."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LISTENS_WITHIN_SECONDS):
+            while sys.platform == "linux" and not _listens_on(port):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_SECONDS)
+
+
+def _listens_on(port: int) -> bool:
+    for each in forks.sockets():
+        with contextlib.suppress(OSError):
+            if is_on(port, each) and each.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                return True
+    return False
+
+
+def is_on(port: int, connection: socket.socket) -> bool:
+    name = connection.getsockname()
+    return isinstance(name, tuple) and name[1] == port
 
 
 def _claim_address(host: str, port: int) -> tuple[str, int]:
