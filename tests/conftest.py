@@ -44,8 +44,10 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    """These never wait, and come in small files, so they keep every core busy to the end."""
-    items.sort(key=lambda item: item.path.parent.name in ("protocol", "signature", "values"))
+    """Long waits go first, and small files that never wait go last, so no core idles at the end."""
+    places = dict.fromkeys(("tasks", "transports", "typing", "web"), -1)
+    places |= dict.fromkeys(("protocol", "signature", "values"), 1)
+    items.sort(key=lambda item: places.get(item.path.parent.name, 0))
 
 
 @pytest.fixture(scope="session")
