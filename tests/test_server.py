@@ -167,7 +167,7 @@ def test_a_server_may_be_introduced_anew_while_it_runs():
     mcp = MCPServer("old", "1", instructions="Old.")
     mcp.add_tool(lambda: 1, "one", inline=True)
     ask(mcp, "tools/list")
-    mcp.name, mcp.version, mcp.instructions = "new", "2", "New."
+    mcp.name, mcp.version, mcp.instructions = "new", 2, "New."
     replies = (
         ask(mcp, "server/discover"),
         ask(mcp, "tools/list"),

@@ -77,7 +77,8 @@ class _Introduced:
     def __set__(self, server: "MCPServer", value: str) -> None:
         vars(server)[self._name] = value
         if service := vars(server).get("_service"):
-            service.registry.introduce(server.name, server.version, server.instructions)
+            told = server.name, server.version, server.instructions
+            service.registry.introduce(*(str(text or "") for text in told))
 
 
 class MCPServer(Decorators):
