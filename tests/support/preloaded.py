@@ -1,7 +1,7 @@
 """Python processes that are forks of one which has done their imports already.
 
 The tests start some 700, and imports would be most of each one's work. The application is still
-imported afresh. With `pytest --afresh`, and anywhere but on Linux, all are ordinary processes.
+imported afresh. With `pytest --afresh`, and without a recent Linux, all are ordinary processes.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _MODULES = {
 @contextlib.contextmanager
 def forking(parent=OURS):
     """For this process, and for those that it starts from now on, such as xdist's."""
-    if sys.platform != "linux" or parent in os.environ:
+    if parent in os.environ or not _can_watch_processes():
         yield
         return
     with tempfile.TemporaryDirectory() as private, socket.socket(*stand_in.KIND) as listener:
@@ -48,6 +48,14 @@ def forking(parent=OURS):
             finally:
                 del os.environ[parent]
                 process.kill()
+
+
+def _can_watch_processes():
+    try:
+        os.close(os.pidfd_open(os.getpid()))
+    except (AttributeError, OSError):
+        return False
+    return True
 
 
 def python(parent=OURS):
