@@ -8,6 +8,7 @@ import pytest
 from merganser import RateLimit
 from merganser.compat import fastmcp, sdk, table
 from merganser.compat.shared.schemas import with_references_inlined
+from merganser.testing import Client
 
 SERVERS = [sdk.FastMCP, sdk.MCPServer, fastmcp.FastMCP]
 on_each_server = pytest.mark.parametrize("server", SERVERS, ids=["sdk1", "sdk2", "fastmcp"])
@@ -84,3 +85,16 @@ def test_copies_of_a_model_do_not_multiply():
     for depth in range(30):
         model = pydantic.create_model(f"Level{depth}", left=model, right=model)
     assert len(with_references_inlined(model.model_json_schema())["$defs"]) == 30
+
+
+@on_each_server
+def test_an_error_that_is_its_own_cause(server):
+    mcp = server("shop", log_level=None)
+
+    @mcp.tool()
+    async def decline() -> str:
+        error = fastmcp.ToolError("Sold out")
+        raise error from error
+
+    with Client(mcp) as client:
+        assert client.call_tool("decline").text.endswith("Sold out")

@@ -79,9 +79,13 @@ def for_crash(told: Exception) -> Exception:
 
 
 def crash_behind(error: BaseException | None) -> BaseException | None:
-    while error is not None and "hides_crash" not in vars(error):
+    seen = set()  # `raise error from error` makes a circle.
+    while error is not None and id(error) not in seen:
+        if "hides_crash" in vars(error):
+            return error.__cause__
+        seen.add(id(error))
         error = error.__cause__
-    return None if error is None else error.__cause__
+    return None
 
 
 def protocol_error(error: BaseException) -> errors.MCPError | None:
