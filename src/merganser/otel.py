@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from merganser import Call, MCPError, Next
+from merganser.errors import RESOURCE_NOT_FOUND
 from merganser.extensions.passing import takes_encoded
 
 try:
@@ -23,7 +24,7 @@ _LONGEST_ID = 128
 _PROPAGATOR = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
 _FIELDS = frozenset(_PROPAGATOR.fields)
 # The conventions count these as the caller's fault, which does not make a server's span fail.
-_CALLERS_FAULTS = frozenset([-32700, -32600, -32601, -32602, -32002])
+_CALLERS_FAULTS = frozenset([-32700, -32600, -32601, -32602, RESOURCE_NOT_FOUND])
 # The providers of the API itself record nothing.
 _API_MODULES = ("opentelemetry.trace", "opentelemetry.metrics")
 _METRICS_API = getattr(metrics, "_internal", None)

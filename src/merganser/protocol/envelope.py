@@ -87,8 +87,10 @@ def peek(body: bytes) -> Envelope:
     except (msgspec.DecodeError, UnicodeDecodeError):
         return Envelope(id=None) if (repaired := repair(body)) == body else peek(repaired)
     if type(message.id) not in (str, int):
-        is_whole = type(message.id) is float and message.id.is_integer()
-        message.id = int(message.id) if is_whole else None
+        try:
+            message.id = whole_number_id(message.id)
+        except MCPError:
+            message.id = None
     if type(message.method) is not str:
         message.method = None
     return message
